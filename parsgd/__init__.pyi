@@ -63,12 +63,14 @@ from .rules import (
     SVRG as SVRG,
     Adagrad as Adagrad,
     Adam as Adam,
+    AdamW as AdamW,
     DelayAdaptive as DelayAdaptive,
     DelayCompensated as DelayCompensated,
     Momentum as Momentum,
     Rule as Rule,
 )
 from .rules.base import Update as Update
+from .rules.torch_optimizer import TorchOptimizer as TorchOptimizer
 from .storage.result_format import Diagnosis as Diagnosis
 from .strategies import (
     BackupWorkers as BackupWorkers,

@@ -1,6 +1,7 @@
 """Step sizes over time. Time is counted in epochs, so it means the same for every strategy."""
 
 import dataclasses
+import math
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ from parsgd.support.values import Value
 __all__ = [
     "Auto",
     "Constant",
+    "Cosine",
     "EpochDecay",
     "InverseTime",
     "LinearScaling",
@@ -22,16 +24,20 @@ __all__ = [
     "Warmup",
 ]
 
+_MOST_POINTS = 200_000  # at which a function is tabulated
+
 
 @dataclasses.dataclass(frozen=True)
 class RunFacts:
     """What a schedule may ask about the run that it serves."""
 
-    epochs: int
+    epochs: float
     has_horizon: bool  # False if the run may stop before its last epoch
     decays: bool  # False if the gradients have no noise, so that the step need not fall
     batch: int  # the rows in one update, over all workers
     safe_step: Callable[[], float]  # computes the automatic first step
+    rows: int
+    own_batch: int  # the rows in one worker's part of an update
 
 
 class Schedule(Value):
@@ -48,13 +54,13 @@ class Schedule(Value):
         """The automatic step that this schedule is, or is built on."""
         return None
 
-    def at(self, epoch: float, epochs: int = 20) -> float:
+    def at(self, epoch: float, epochs: float = 20) -> float:
         """The step after `epoch` epochs of a run that lasts `epochs`.
 
         The step of `Auto` depends on the data, so for it this is a multiple of the automatic step.
         """
         out, rows = np.empty(1), 1 << 30
-        curve = self.curve(RunFacts(epochs, True, True, 1, lambda: 1.0))
+        curve = self.curve(RunFacts(epochs, True, True, 1, lambda: 1.0, rows, 1))
         fill_steps(curve, rows, round(epoch * rows), 1, out)
         return float(out[0])
 
@@ -107,6 +113,57 @@ class Quadratic(Schedule):
         return Curve(float(self.step), ending=1 / run.epochs)
 
 
+class Cosine(Schedule):
+    """Half a wave of a cosine, from `step` at the start to `end` at the end of the run."""
+
+    step: float
+    end: float = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        real_number("end", self.end, least=0, most=self.step)
+
+    def curve(self, run: RunFacts) -> Curve:
+        return Curve(float(self.step), waning=1 / run.epochs, floor=self.end / self.step)
+
+
+class Function(Schedule):
+    """What a plain function as `step` stands for. It takes the epochs done, and returns the step.
+
+    Compiled loops cannot call it, so it is tabulated before the run: at the start of every batch,
+    or at fewer places in a run of very many.
+    """
+
+    function: Callable[[float], float]
+    number: int = 1  # tells functions of one name apart
+
+    def __repr__(self) -> str:
+        name = getattr(self.function, "__name__", type(self.function).__name__)
+        return f"{name}(epochs)" + (f" #{self.number}" if self.number > 1 else "")
+
+    def at(self, epoch: float, epochs: float = 20) -> float:
+        step: Any = self.function(epoch)
+        step = step.item() if getattr(step, "ndim", None) == 0 else step
+        return real_number(f"the step after {epoch:g} epochs", step, least=0)
+
+    def curve(self, run: RunFacts) -> Curve:
+        if run.epochs > _MOST_POINTS / 2:
+            raise OptionError(f"a function as step needs `epochs`, at most {_MOST_POINTS // 2:,}")
+        samples = round(run.epochs * run.rows)
+        grain = run.own_batch * math.ceil(samples / run.own_batch / _MOST_POINTS)
+        times: list[float] = []
+        for epoch in range(math.ceil(run.epochs)):
+            end = min(run.rows, samples - epoch * run.rows)
+            times += [epoch + within / run.rows for within in range(0, end, grain)]
+            # Just before the end, since a function may jump there, or not reach so far.
+            last = min(run.rows, -(-end // grain) * grain) / run.rows
+            times.append(min(epoch + last, run.epochs) * (1 - 1e-12))
+        table = np.array([self.at(time) for time in times])
+        if not table.any():
+            raise OptionError(f"the step function {self!r} is 0 throughout the run")
+        return Curve(float(table.max()), table=table / table.max(), grain=grain)
+
+
 class Auto(Schedule):
     """`scale` times a first step that suits the data, model, strategy and rule.
 
@@ -146,7 +203,8 @@ class Warmup(Schedule):
     start: float = 0.0
 
     def __post_init__(self) -> None:
-        as_schedule(self.schedule)
+        if isinstance(inner := as_schedule(self.schedule), Function):  # its repr has no address
+            object.__setattr__(self, "schedule", inner)
         real_number("epochs", self.epochs, above=0)
         real_number("start", self.start, least=0, most=1)
 
@@ -189,4 +247,8 @@ def as_schedule(step: Any) -> Schedule:
         return Auto()
     if isinstance(step, numbers.Real):
         return Constant(real_number("step", step, above=0))
-    raise OptionError(f"step must be 'auto', a number or one of parsgd.schedules, not {step!r}")
+    if callable(step) and not isinstance(step, type):
+        return Function(step)
+    raise OptionError(
+        f"step must be 'auto', a number, a function or one of parsgd.schedules, not {step!r}"
+    )

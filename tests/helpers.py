@@ -1,7 +1,10 @@
 """Small problems, and NumPy versions of the mathematics to hold the kernels against."""
 
+import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +13,9 @@ import scipy.sparse as sp
 import parsgd
 from parsgd.kernels.sampling import Sampler, draw_rows, owners
 
+MPIEXEC = shutil.which(
+    "mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+)
 two_cores = pytest.mark.skipif(parsgd.usable_cores() < 2, reason="a race needs two cores")
 # Those that take a model of any kind.
 FOR_ANY_MODEL = [
@@ -93,6 +99,13 @@ def relative_gap(result, optimum):
 def python(*arguments, timeout=180, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+
+
+def mpiexec(ranks, *arguments):
+    command = [MPIEXEC, "-n", str(ranks), sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=400, stdin=subprocess.DEVNULL
+    )
 
 
 def write_libsvm(path, X, y):

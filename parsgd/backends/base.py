@@ -116,6 +116,10 @@ class Session:
         """Return a copy of the current model, without disturbing the run."""
         raise NotImplementedError
 
+    def buffers(self, job: Job) -> dict[str, Array]:
+        """What the first worker's model has changed by itself."""
+        return job.source.changed_buffers()
+
     def diagnostics(self) -> list[ProcessDiagnostics]:
         raise NotImplementedError
 

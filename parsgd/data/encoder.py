@@ -14,13 +14,15 @@ from parsgd.data.frames import is_frame, to_pandas
 from parsgd.data.matrix import as_matrix
 from parsgd.data.names import ColumnTypes
 from parsgd.data.statistics import ColumnStatistics
-from parsgd.errors import DataError
+from parsgd.errors import DataError, OptionError
 from parsgd.kernels.compiler import Array
 
 
 @dataclasses.dataclass
 class Encoder:
-    kind: str  # "matrix", "table" or "ratings"
+    kind: (
+        str  # "matrix", "table" or "ratings"; or "dataset" if only the user's code reads the items
+    )
     features: int = 0
     sparse: bool = False
     columns: list[dict[str, Any]] = dataclasses.field(default_factory=list)
@@ -85,6 +87,8 @@ class Encoder:
         return sp.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
 
     def transform(self, X: Any, name: str = "X") -> Any:
+        if self.kind == "dataset":
+            raise OptionError("only your own code can read this data; call result.module() on it")
         X = to_pandas(X, name)
         if self.kind == "matrix":
             if self.row_shape and np.ndim(X) > 2:

@@ -6,6 +6,7 @@ import numpy as np
 
 from parsgd.engine.batches import DenseBatch, SparseBatch
 from parsgd.engine.job import Job, Variables
+from parsgd.engine.optimizer_writes import OptimizerWrites
 from parsgd.engine.penalty import per_row
 from parsgd.engine.probe import NoProbe, Probe
 from parsgd.engine.scale import ScalePenalty
@@ -23,8 +24,7 @@ from parsgd.support.values import is_built_in
 def batches_of(job: Job, rank: int) -> Batches:
     """Where a process adds up its batches."""
     key = int(np.random.SeedSequence([job.seed, rank, 2]).generate_state(1)[0])
-    rows = job.plan.batch_size
-    return job.source.batches(job.arrays, job.penalty, rows, key, job.rule.moves_every_weight)
+    return job.source.batches(job.arrays, job.penalty, job.rule, job.plan.batch_size, key)
 
 
 def _feed(job: Job, budget: Array, sampler: Sampler, block: int) -> Feed:
@@ -93,7 +93,7 @@ def _unit(job: Job, rank: int, as_read: Array) -> Unit:
             np.zeros(job.unit_rows),
             np.zeros(job.row_scratch_size, job.dtype),
             batches_of(job, rank).sums,
-            job.penalty.unpenalised,
+            job.source.proximal_part(job.penalty).edges(job.size),
         )
         remembering = WithWeightsAsRead if job.is_dense else WithWeightsAfterRead
     if not as_read.size:
@@ -102,7 +102,9 @@ def _unit(job: Job, rank: int, as_read: Array) -> Unit:
     return remembering(unit, start, listed, as_read)
 
 
-def _writes(job: Job, feed: Feed, is_atomic: bool) -> Any:
+def _writes(job: Job, rank: int, feed: Feed, is_atomic: bool) -> Any:
+    if job.rule.in_python:
+        return OptimizerWrites(id(batches_of(job, rank).optimizer), np.zeros(2))
     if is_atomic:
         return AtomicWrites()
     # Counting changes the rounding, so it is kept to the runs that cannot be repeated anyway.
@@ -151,7 +153,7 @@ def build_task(job: Job, variables: Variables, rank: int, *, races: bool = False
         unit=_unit(job, rank, as_read),
         rule=job.packed_rule,
         state=state,
-        writes=_writes(job, feed, races and access.atomic),
+        writes=_writes(job, rank, feed, races and access.atomic),
         penalty=penalty,
         w=variables.w,
         scratch=np.zeros(job.scratch_size, job.dtype),

@@ -40,7 +40,7 @@ class _BatchFields(NamedTuple):
     steps: Array
     row_scratch: Array
     sums: Any  # see `Batches.sums`
-    unpenalised: int
+    edges: Array  # see `write_dense`
 
 
 class _MiniBatch(_BatchFields, Unit):
@@ -72,7 +72,7 @@ class DenseBatch(_MiniBatch):
         task.rule.begin_update(state, Update(scratch[: task.w.size], self.rows[:0]))
 
     def write(self, objective: Objective, rule: Any, w: Array, row: Index, scratch: Array) -> None:
-        write_dense(rule, w, self.unpenalised, 1.0, scratch)
+        write_dense(rule, w, self.edges, 1.0, scratch)
 
 
 @methods

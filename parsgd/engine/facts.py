@@ -51,8 +51,8 @@ class Facts:
         return self.arrays.counts
 
     @property
-    def epochs(self) -> int:
-        return self.samples // self.rows
+    def epochs(self) -> float:
+        return self.samples / self.rows if self.samples % self.rows else self.samples // self.rows
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -18,6 +18,15 @@ def check_rule(facts: Facts, strategy: Strategy, plan: Plan) -> None:
         return
     rule, name = facts.rule, type(facts.rule).__name__
     has_one_vector = not strategy.in_rounds or (facts.workers == 1 and not strategy.has_server)
+    if rule.remembers_rows and rule.largest_norm:
+        raise OptionError(f"{name} cannot clip: its stored slopes would no longer cancel the noise")
+    if rule.in_python and not strategy.in_rounds and facts.workers > 1 and not strategy.has_server:
+        raise OptionError(
+            f"{name} keeps its state in one process, but under {strategy!r} every worker writes "
+            "the shared weights; use Master or a round strategy, or a compiled rule such as AdamW"
+        )
+    if rule.in_python and facts.penalty.l1:
+        raise OptionError(f"{name} cannot apply an L1 penalty; add that to your loss")
     if rule.remembers_rows and (needs_batches(facts, plan) or not has_one_vector):
         raise OptionError(
             f"{name} needs single rows written to one vector, which {strategy!r} does not do; "

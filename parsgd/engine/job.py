@@ -103,7 +103,8 @@ class Job(Facts):
                 per_weight += _FEEDBACK_BYTES
             per_weight *= self.processes
         slopes = objective.y.nbytes * objective.data.outputs if self.rule.remembers_rows else 0
-        return (per_weight + self.plan.extra_bytes) * self.size + slopes
+        models = self.source.worker_bytes * self.processes
+        return (per_weight + self.plan.extra_bytes) * self.size + slopes + models
 
     def variables(self, initial: Array, zeros: Zeros) -> Variables:
         w = zeros(self.size, self.dtype)
@@ -184,4 +185,6 @@ class Job(Facts):
 
 def needs_batches(facts: Facts, plan: Plan) -> bool:
     """Whether gradients are added up before the rule sees them, if only that of one row."""
-    return plan.batch_size > 1 or not plan.trains or not facts.reads_rows or facts.rule.sees_updates
+    if not plan.trains or not facts.reads_rows:
+        return True
+    return plan.batch_size > 1 or facts.rule.needs_whole_updates

@@ -27,7 +27,7 @@ def is_better_higher(name: str) -> bool:
 def metrics_at(problem: Problem, w: Array) -> dict[str, float]:
     """The figures at a flat vector."""
     if (test := problem.held_out) is None:
-        return {}
+        return problem.risk.own_metrics(w)
     return _figures(test, Predictor.of(problem), problem.risk.scores(w, test.data, test.y.size))
 
 

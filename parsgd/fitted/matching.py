@@ -24,6 +24,8 @@ class Match(NamedTuple):
 
 def match_features(old: Encoder, new: Encoder, can_shift: bool, notes: list[str]) -> Match:
     """`can_shift` says that the model has a bias, which can absorb a change of centre."""
+    if "dataset" in (old.kind, new.kind):
+        return Match(new, np.arange(new.features), np.arange(new.features))
     if (old.kind == "ratings") != (new.kind == "ratings"):
         raise OptionError("a model of ratings and a model of features have no weights in common")
     if new.kind == "ratings":

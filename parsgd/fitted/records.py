@@ -46,7 +46,8 @@ def _restore_model(record: ModelRecord, given: Model | None, folder: Path) -> Mo
             f"{folder} holds a model of your own; load it in Python with "
             f"parsgd.Result.load(folder, model={call})"
         )
-    if as_plain(given.stored_options()) != record["options"]:
+    adopts = type(given).adopt is not Model.adopt  # it judges the options itself
+    if not adopts and as_plain(given.stored_options()) != record["options"]:
         raise OptionError(f"{folder} was trained with {record['options']}, not as {given!r}")
     return given
 
@@ -56,10 +57,11 @@ def restore(stored: StoredResult, model: Model | None, folder: Path) -> Predicto
     description = stored.description
     encoder = from_record(description["encoder"], EncoderRecord)
     encoder["row_shape"] = tuple(encoder.get("row_shape", ()))
+    model = _restore_model(description["model"], model, folder)
     return Predictor(
         **from_record(description["predictor"], PredictorRecord),
-        model=_restore_model(description["model"], model, folder),
+        model=model,
         encoder=Encoder(**encoder, center=stored.center, scale=stored.scale),
         classes=stored.classes,
-        parts=stored.parts,
+        parts=model.adopt(stored.parts, description["model"]["options"]),
     )

@@ -15,9 +15,10 @@ from parsgd.kernels.rows import PairRows, Rows, SparseRows
 from parsgd.models import MLP, BatchModel, Data, Factorization, Linear, Model
 from parsgd.models.batch_model import buffers_among
 from parsgd.models.linear import Multinomial
+from parsgd.problem.array_batches import RowForm, python_scores
 from parsgd.problem.compiled_risk import compiled_scores, row_slices
 from parsgd.problem.parameters import assemble
-from parsgd.problem.python_model import EVALUATED_ROWS, RowForm, python_scores
+from parsgd.problem.python_model import EVALUATED_ROWS
 
 Blocks = Iterator[tuple[slice, Array]]
 
@@ -79,7 +80,7 @@ class _InPython(Scorer):
     def scores(self, matrix: Any, offset: float) -> Blocks:
         w = self.vector.astype(self.dtype)
         form = RowForm(self.encoder.row_shape, self.encoder.integers)
-        self.model.use_buffers(buffers_among(self.parts), self.dtype)
+        self.model.use_buffers(buffers_among(self.parts))
         for first in range(0, matrix.shape[0], EVALUATED_ROWS):
             block = slice(first, first + EVALUATED_ROWS)
             X = form.restore(matrix[block], self.dtype)

@@ -41,7 +41,10 @@ class WarmStart:
         new, risk = Predictor.of(problem), problem.risk
         self.notes: list[str] = []
         self._new, self._family = new, _family(new.model) if _family(old.model) else None
-        self._parts = as_parts(old.parts, new.intercept, new.dtype)
+        parts = old.parts
+        if isinstance(old.model, type(new.model)):
+            parts = new.model.adopt(parts, old.model.stored_options())
+        self._parts = as_parts(parts, new.intercept, new.dtype)
         self._can_shift = new.intercept or self._family is MLP
         self._match = match_features(old.encoder, new.encoder, self._can_shift, self.notes)
         self._union = dataclasses.replace(new, encoder=self._match.union)
@@ -135,6 +138,8 @@ class WarmStart:
 
     def _check_same_layout(self, old: Predictor) -> None:
         match, new = self._match, self._new
+        if "dataset" in (old.encoder.kind, new.encoder.kind):  # the parameters' names must do
+            return
         if not (np.array_equal(match.old, match.new) and _same(old.classes, new.classes)):
             raise OptionError(
                 "the result has other features or classes than the problem, and only the "

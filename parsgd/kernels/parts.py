@@ -11,6 +11,8 @@ from parsgd.errors import CompileError
 from parsgd.kernels.shipping import code_digest
 from parsgd.support.values import Value, is_built_in
 
+NOT_COMPILED = {"compiled": False}  # the metadata of a field that only Python uses
+
 
 class Part(Value):
     """A value whose methods compiled code can call. Its fields are numbers or arrays."""
@@ -25,8 +27,12 @@ class Part(Value):
             cls._packed.__qualname__ = f"{cls.__qualname__}._packed"
 
 
+def _compiled_fields(part: Any) -> list[Any]:
+    return [field for field in dataclasses.fields(part) if field.metadata.get("compiled", True)]
+
+
 def _tuple_class(origin: Any, name: str) -> Any:
-    fields = [field.name for field in dataclasses.fields(origin)]
+    fields = [field.name for field in _compiled_fields(origin)]
     # Numba cannot call a method of an empty tuple.
     kind = cast(Any, collections.namedtuple)(name, fields or ["unused"], defaults=[0])
     kind._origin = origin
@@ -48,7 +54,7 @@ def pack(part: Part, dtype: Any) -> Any:
             _user_classes[name] = _tuple_class(origin, name)
             _user_classes[name].__module__ = origin.__module__
         kind = _user_classes[name]
-    return kind(*(_field(part, field, np.dtype(dtype)) for field in dataclasses.fields(part)))
+    return kind(*(_field(part, field, np.dtype(dtype)) for field in _compiled_fields(part)))
 
 
 def _field(part: Part, field: Any, dtype: np.dtype[Any]) -> Any:

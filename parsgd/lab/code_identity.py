@@ -8,12 +8,14 @@ import importlib
 import inspect
 import pickle
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from parsgd.kernels.shipping import users_packages
 from parsgd.models import Model
+from parsgd.models.pytorch.state import as_array
 
 _BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__firstlineno__", "__dataclass_fields__"}
 
@@ -56,7 +58,10 @@ class _Walk:
 
     def _parts(self, thing: Any) -> Any:
         if isinstance(thing, np.ndarray) and not thing.dtype.hasobject:
-            return thing.shape, str(thing.dtype), hashlib.sha256(thing.tobytes()).digest()
+            flat = np.ascontiguousarray(thing).reshape(-1).view(np.uint8)  # a mapped file stays so
+            return thing.shape, str(thing.dtype), hashlib.sha256(flat.data).digest()
+        if "torch" in sys.modules and isinstance(thing, sys.modules["torch"].Tensor):
+            return str(thing.dtype), as_array(thing)  # its pickle holds an address
         if isinstance(thing, Model):
             return type(thing), thing.study_identity()
         if isinstance(thing, list | dict):
@@ -65,6 +70,8 @@ class _Walk:
             return thing.func, thing.args, thing.keywords
         if inspect.ismodule(thing):
             return self._of_module(thing)
+        if inspect.isbuiltin(thing):
+            return thing.__qualname__, thing.__self__
         if inspect.ismethod(thing):
             return thing.__func__, thing.__self__
         if inspect.isfunction(thing) or inspect.isclass(thing):
@@ -80,7 +87,9 @@ class _Walk:
         ):
             return type(thing), vars(thing)
         with contextlib.suppress(Exception):  # an object may raise anything when it is pickled
-            return pickle.dumps(thing)
+            # The parts that pickle would store, since any of them may be the user's code.
+            recipe = thing.__reduce_ex__(pickle.HIGHEST_PROTOCOL - 1)
+            return tuple(list(x) if isinstance(x, Iterator) else x for x in recipe)
         return type(thing)
 
     def _of_module(self, module: Any) -> Any:

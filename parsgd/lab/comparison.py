@@ -37,6 +37,7 @@ def compare(
     rule: Any = None,
     compress: Any = None,
     target_gap: float = 1e-2,
+    target_loss: float | None = None,
     optimum: float | None = None,
     tune_on: str = "objective",
     min_seconds: float = 0.1,
@@ -60,6 +61,8 @@ def compare(
         rule: Update rules to try in each strategy.
         compress: Compressors to try in each strategy that sends updates. None in a list is none.
         target_gap: The relative gap at which the time to target is taken.
+        target_loss: An objective to time the runs to instead. Where no optimum is known, the
+            default is one that Sequential reaches with every seed.
         optimum: The best objective if you know it, or False to do without gaps. By default it is
             computed for linear models.
         tune_on: "objective", or "validation" to judge steps on a split of the training rows.
@@ -89,6 +92,7 @@ def compare(
     configurations = design.expand(strategies, workers, arguments, options, backend)
     seeds, diagnose = design.seed_list(seeds), flag("diagnose", diagnose)
     real_number("target_gap", target_gap, above=0, below=1)
+    target_loss = None if target_loss is None else real_number("target_loss", target_loss)
     real_number("min_seconds", min_seconds, least=0)
     validates = one_of("tune_on", tune_on, ("objective", "validation")) == "validation"
     progress = None if progress is None else flag("progress", progress)
@@ -104,14 +108,23 @@ def compare(
             tune_on=tune_on,
         )
         asked |= dict(optimum=optimum, target_gap=target_gap, min_seconds=min_seconds)
+        asked["target_loss"] = target_loss
         backend.require_same(lambda: {"problem": problem.fingerprint, **asked})
         best = find_optimum(problem) if optimum is None else None
         if optimum is not None and optimum is not False:
             best = Optimum(real_number("optimum", optimum), 0)
         start = _start(problem, configurations)
         sweep = Sweep(problem, backend, start, best, target_gap, min_seconds, folder, bar)
+        if target_loss is not None:
+            if target_loss >= start:
+                raise OptionError(
+                    f"target_loss must be below the objective at the start, {start:.4g}"
+                )
+            sweep.study["target_loss"] = target_loss
         try:
             sweep.carry_out(configurations, seeds, diagnose, validates)
+            if best is None and optimum is None and target_loss is None:
+                sweep.aim_at_baseline()
         except KeyboardInterrupt:
             sweep.study["interrupted"] = True
             sweep.warn("the study was interrupted; with `out`, the same call goes on from here")

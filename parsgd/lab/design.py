@@ -11,11 +11,12 @@ import numpy as np
 
 from parsgd.backends import Backend
 from parsgd.engine.strategy import Strategy, to_tune
-from parsgd.errors import OptionError, one_of, whole_number
+from parsgd.errors import OptionError, one_of, real_number, whole_number
 from parsgd.lab import specs
 from parsgd.lab.code_identity import code_identity
+from parsgd.schedules import Function, as_schedule
 from parsgd.training.launch import check_strategy, count_workers
-from parsgd.training.options import SWEPT, Declaration, Options
+from parsgd.training.options import SWEPT, Declaration, Options, plain_epochs
 
 MAX_CONFIGURATIONS = 10_000
 
@@ -28,7 +29,7 @@ class Configuration:
     strategy: Strategy
     workers: int
     options: dict[str, Any]  # keywords of `run`, except that the step may be "tune"
-    code: str = ""  # a digest of the strategy's code, taken before any run
+    code: str = ""  # a digest of the code of the strategy and the step, taken before any run
     twin: int = 0  # how many earlier configurations differ from this one only in their label
 
     @property
@@ -103,6 +104,16 @@ def _variants(strategies: Any, arguments: dict[str, Any]) -> list[tuple[str, Str
     return found
 
 
+def _named(steps: list[Any]) -> list[Any]:
+    """Functions become schedules, whose names differ."""
+    names = collections.Counter[str]()
+    for k, step in enumerate(steps):
+        if callable(step) and isinstance(schedule := as_schedule(step), Function):
+            names[repr(schedule)] += 1
+            steps[k] = Function(step, names[repr(schedule)])
+    return steps
+
+
 def _applies(option: Declaration, strategy: Strategy) -> bool:
     if option.applies_to == "shards":
         return strategy.parallel and strategy.in_rounds
@@ -121,7 +132,8 @@ def expand(
     A serial strategy always has one worker, and a strategy gets only the options that apply to it.
     """
     swept = {one_of("option", name, SWEPT): listed(name, options[name]) for name in options}
-    swept["step"] = [step for text in swept["step"] for step in specs.parse_all("step", text)]
+    swept["step"] = _named([x for text in swept["step"] for x in specs.parse_all("step", text)])
+    step_codes = {id(step): code_identity(step) for step in swept["step"]}
     counts = listed("workers", workers)
     for count in counts:
         whole_number("workers", 1 if count is None else count, most=backend.most_workers)
@@ -136,6 +148,9 @@ def expand(
         variants, counts, itertools.product(*swept.values())
     ):
         chosen = dict(zip(swept, values, strict=True))
+        code += step_codes[id(chosen["step"])] if strategy.takes_step else ""
+        if chosen.get("epochs") is not None:
+            chosen["epochs"] = plain_epochs(real_number("epochs", chosen["epochs"], above=0))
         Options(**({**chosen, "step": "auto"} if chosen["step"] == "tune" else chosen))
         chosen = {name: x for name, x in chosen.items() if _applies(SWEPT[name], strategy)}
         chosen |= {} if strategy.takes_step else {"step": "auto"}

@@ -12,8 +12,8 @@ from parsgd.lab.tables import Measured, baseline_of, varied_options
 
 _NO_SCALE = ("DualAscent", "GradientDescent")
 _REMEDIES = {
-    EARLY: "Use a smaller target_gap, or more checkpoints",
-    NOISY: "Use a larger target_gap, or a step that falls further",
+    EARLY: "Use a smaller {}, or more checkpoints",
+    NOISY: "Use a larger {}, or a step that falls further",
 }
 
 
@@ -47,7 +47,8 @@ def what_would_settle(ratio: Ratio) -> str:
 class _Writer:
     def __init__(self, study: Study) -> None:
         self.study, self.varied = study, varied_options(study.record)
-        self.target = f"a relative gap of {study.record['target_gap']:g}"
+        self.target = study.reference.target_in_words
+        self.setting = "target_gap" if study.reference.target_loss is None else "target_loss"
         self.sound = [each for each in study.measured if not each[1]["failed"]]
         entries = (id(entry) for entry, _ in study.measured)
         self.baselines = dict(zip(entries, baseline_of(study.measured), strict=True))
@@ -72,7 +73,7 @@ class _Writer:
             if found := [each for each in arrived if each[1]["crossing"] == doubt]:
                 yield (
                     f"{self.name(*found)} crossed {self.target} {doubt}, so no time or speed-up "
-                    f"is given. {remedy}."
+                    f"is given. {remedy.format(self.setting)}."
                 )
         if missed := [each for each in self.sound if each[1]["seconds_to_target"] == math.inf]:
             yield f"{self.name(*missed)} did not reach {self.target}."
@@ -83,7 +84,7 @@ class _Writer:
             ]:
                 yield (
                     f"For {self.name(*near)} that depends on the seed, so the study cannot tell it "
-                    "apart from one that did; use more epochs, or a larger target_gap."
+                    f"apart from one that did; use more epochs, or a larger {self.setting}."
                 )
 
     def _leader(self, best: Measured, others: list[Measured], opening: str) -> Iterator[str]:

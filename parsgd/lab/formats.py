@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from parsgd.lab.latex import escape_latex
-from parsgd.lab.measures import EARLY, NOISY
+from parsgd.lab.measures import EARLY, NOISY, ReferenceOptimum
 from parsgd.lab.ratios import Ratio
 from parsgd.lab.tables import is_compressed, varied_options
 from parsgd.storage.metric_names import metrics_among, title
@@ -93,13 +93,16 @@ def readable(study: Record, table: pd.DataFrame, intervals: bool = True) -> pd.D
     clock = "simulated " if study["simulated"] else ""
     if table["gap"].notna().any():
         shown["final gap"] = column("gap", lambda x: _number(x, ".1e"))
-        shown[f"{clock}time to {study['target_gap']:g}"] = column("seconds_to_target", duration)
     else:
         shown["objective"] = column("objective", lambda x: _number(x, ".5g"))
-    shown[f"M samples / {clock}s"] = column("throughput", lambda x: _number(x / 1e6, ".3g"))
+    reference = ReferenceOptimum.of(study)
+    if reference.has_target:
+        shown[f"{clock}time to {reference.target_name}"] = column("seconds_to_target", duration)
+    prefix, unit = ("k", 1e3) if table["throughput"].max() < 1e5 else ("M", 1e6)
+    shown[f"{prefix} samples / {clock}s"] = column("throughput", lambda x: _number(x / unit, ".3g"))
     if is_compressed(study) and "bytes" in table:
-        name = "bytes_to_target" if table["gap"].notna().any() else "bytes"
-        heading = "MB sent" if name == "bytes" else f"MB to {study['target_gap']:g}"
+        name = "bytes_to_target" if reference.has_target else "bytes"
+        heading = "MB sent" if name == "bytes" else f"MB to {reference.target_name}"
         shown[heading] = column(name, lambda x: _number(x / 1e6, ".3g"))
     optional = {
         "throughput_speedup": ("throughput", ".2f", "×"),

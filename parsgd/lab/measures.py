@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -19,20 +20,46 @@ class ReferenceOptimum:
     """The optimum that gaps are measured against.
 
     The relative gap is (objective − optimum) / (start − optimum), where `start` is the objective
-    at the default initial weights.
+    at the default initial weights. If there is a `target_loss`, runs are timed to that objective,
+    and not to `target_gap`.
     """
 
     start: float
     optimum: float | None
     accuracy: float
     target_gap: float
+    target_loss: float | None = None
 
     @classmethod
     def of(cls, study: Record) -> "ReferenceOptimum":
         best, start = study["optimum"], study["problem"]["start"]
+        targets = study["target_gap"], study.get("target_loss")
         if best is None or not start > best["objective"]:
-            return cls(start, None, 0.0, study["target_gap"])
-        return cls(start, best["objective"], best["accuracy"], study["target_gap"])
+            return cls(start, None, 0.0, *targets)
+        return cls(start, best["objective"], best["accuracy"], *targets)
+
+    @property
+    def has_target(self) -> bool:
+        return self.optimum is not None or self.target_loss is not None
+
+    @property
+    def target_name(self) -> str:
+        """For a heading."""
+        return (
+            f"{self.target_gap:g}" if self.target_loss is None else f"loss {self.target_loss:.4g}"
+        )
+
+    @property
+    def target_in_words(self) -> str:
+        if self.target_loss is None:
+            return f"a relative gap of {self.target_gap:g}"
+        return f"a loss of {self.target_loss:.4g}"
+
+    def _excess(self, objective: Any) -> Array:
+        """How far each objective is above the target, on a scale on which curves are straight."""
+        if self.target_loss is None:
+            return np.log(self.gap(np.array(objective)) / self.target_gap)
+        return np.array(objective) - self.target_loss
 
     @property
     def floor(self) -> float:
@@ -53,7 +80,7 @@ class ReferenceOptimum:
         if not math.isfinite(self.cost_to_target(run)[1]) or run["settings"]["has_horizon"]:
             return ""
         history = run["history"]
-        below = self.gap(np.array(history["objective"])) <= self.target_gap
+        below = self._excess(history["objective"]) <= 0
         if below[1:].all():
             return EARLY
         first, last_above = below.argmax(), np.flatnonzero(~below)[-1]
@@ -64,28 +91,47 @@ class ReferenceOptimum:
 
         Both are infinite if that never happens, and NaN if such a gap cannot be measured.
         """
-        if self.optimum is None or self.target_gap < self.floor:
+        if self.target_loss is None and (self.optimum is None or self.target_gap < self.floor):
             return math.nan, math.nan
         if run["status"] not in SUCCESSFUL:
             return math.inf, math.inf
         history = run["history"]
-        gaps = self.gap(np.array(history["objective"]))
-        if not gaps[-1] <= self.target_gap:
+        excess = self._excess(history["objective"])
+        if not excess[-1] <= 0:
             return math.inf, math.inf
         # A step that falls to 0 at the end crosses early or late as its budget dictates, so
         # only the whole run counts.
         if run["settings"]["has_horizon"]:
             return history["seconds"][-1], history["samples"][-1]
-        if not (above := np.flatnonzero(~(gaps <= self.target_gap))).size:
+        if not (above := np.flatnonzero(~(excess <= 0))).size:
             return 0.0, 0.0
         k = above[-1]
-        part = np.log(gaps[k] / self.target_gap) / np.log(gaps[k] / gaps[k + 1])
-        if k == 0 or gaps[k + 1] <= self.floor:  # the curve's shape there is unknown
+        part = excess[k] / (excess[k] - excess[k + 1])
+        if k == 0 or self.gap(history["objective"][k + 1]) <= self.floor:  # its shape is unknown
             part = 1.0
         seconds, samples = (
             np.interp(part, [0, 1], history[x][k : k + 2]) for x in ("seconds", "samples")
         )
         return float(seconds), float(samples)
+
+
+def loss_that_all_reach(runs: Sequence[Record], start: float, slack: float) -> float:
+    """A target that leaves room to be slower than these runs, or NaN if they make no progress.
+
+    It is the highest objective in the second half of any of them. Runs whose step depends on their
+    end are timed whole, so for those it is the worst final objective, with a share `slack` of the
+    progress given away.
+    """
+    levels = []
+    for run in runs:
+        if run["status"] not in SUCCESSFUL:
+            return math.nan
+        samples, objectives = (np.array(run["history"][x]) for x in ("samples", "objective"))
+        if run["settings"]["has_horizon"]:
+            levels.append(objectives[-1] + slack * (start - objectives[-1]))
+        else:
+            levels.append(objectives[2 * samples >= samples[-1]].max())
+    return float(max(levels)) if max(levels) < start else math.nan
 
 
 def interval_rank(count: int) -> int:

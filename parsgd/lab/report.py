@@ -114,7 +114,8 @@ def write_report(study: Study, folder: Path, suffix: str) -> list[Path]:
             f"<figcaption>{caption}</figcaption></figure>"
         )
     problem, table = study.record["problem"], study.table()
-    facts = "{rows:,} rows, {features:,} features, {model}, {loss} loss, l2 = {l2:g}"
+    facts = "{rows:,} rows, {features:,} features, " if problem["features"] else "{rows:,} items, "
+    facts += "{model}, {loss} loss, l2 = {l2:g}"
     if problem.get("l1"):
         facts += ", l1 = {l1:g}"
     texts = {

@@ -49,7 +49,7 @@ class RunCache:
     def key(self, problem: Problem, configuration: Configuration, seed: int, role: str) -> str:
         """A digest of everything that can change a run's outcome. The label cannot."""
         if problem.fingerprint not in self._codes:  # once, as a run may change what the code holds
-            self._codes[problem.fingerprint] = code_identity(problem.model, problem.risk.loss)
+            self._codes[problem.fingerprint] = code_identity(*problem.risk.code())
         code, described = (
             (configuration.code, self._codes[problem.fingerprint]),
             configuration.describe(),

@@ -14,7 +14,7 @@ from parsgd.errors import DataError, OptionError, ParsgdWarning
 from parsgd.lab import tuning
 from parsgd.lab.design import Configuration
 from parsgd.lab.formats import workers_in_words
-from parsgd.lab.measures import SUCCESSFUL, ReferenceOptimum
+from parsgd.lab.measures import SUCCESSFUL, ReferenceOptimum, loss_that_all_reach
 from parsgd.lab.optimum import Optimum
 from parsgd.lab.run_cache import RunCache
 from parsgd.problem.problem import Problem
@@ -139,6 +139,18 @@ class Sweep:
         for entry, first in zip(entries, firsts, strict=True):
             if first["status"] in ("refused", "crashed"):
                 self.warn(f"{_name(entry)} {first['status']}: {first['message']}")
+            elif first["settings"].get("is_batch_capped"):
+                rows = first["settings"]["batch_size"]
+                self.warn(f"{_name(entry)} has rows for batches of only {rows:,}")
+
+    def aim_at_baseline(self) -> None:
+        """Time the runs to a loss that the best Sequential reaches with every seed."""
+        study = self.study
+        serial = (entry["runs"] for entry in study["entries"] if entry["family"] == "Sequential")
+        start, slack = study["problem"]["start"], study["target_gap"]
+        levels = [loss_that_all_reach([self.runs[k] for k in own], start, slack) for own in serial]
+        if levels := [level for level in levels if math.isfinite(level)]:
+            study["target_loss"] = min(levels)
 
     def tune(
         self, problem: Problem, given: Configuration, entry: Record, seeds: list[int], budget: int

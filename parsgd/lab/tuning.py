@@ -11,6 +11,8 @@ from parsgd.errors import OptionError
 from parsgd.fitted.evaluation import is_better_higher
 from parsgd.lab.measures import SUCCESSFUL, ReferenceOptimum
 from parsgd.models import Factorization
+from parsgd.problem.arguments import split_rows
+from parsgd.problem.dataset_risk import DatasetRisk
 from parsgd.problem.problem import Problem
 from parsgd.storage.metric_names import main_metric
 from parsgd.storage.records import Record
@@ -119,7 +121,8 @@ def score(run: Record, reference: ReferenceOptimum, on_validation: bool, timed: 
         return float(np.mean(np.array(history[name])[2 * samples >= samples[-1]]))
 
     objective, whole = second_half("objective"), run["seconds" if timed else "samples"] or 1e-12
-    if on_validation or reference.optimum is None or reference.target_gap < 2 * reference.floor:
+    has_gaps = reference.optimum is not None and reference.target_gap >= 2 * reference.floor
+    if on_validation or not has_gaps or reference.target_loss is not None:
         error = objective
         if on_validation and (name := main_metric(history)):
             error = -second_half(name) if is_better_higher(name) else second_half(name)
@@ -144,6 +147,12 @@ def validation_problem(problem: Problem) -> Problem:
     """A fifth of the training rows become the test data. The real test data is left out."""
     if problem.risk.is_sharded:
         raise OptionError("data that is streamed to MPI ranks can be tuned only on the objective")
+    if isinstance(risk := problem.risk, DatasetRisk):
+        kept, held = map(risk.feed.subset, split_rows(problem.rows, 0.2, 0))
+        loss, collate, evaluate = risk.feed.loss, risk.feed.collate, risk.evaluate
+        return Problem.from_torch(
+            risk.model, kept, loss, held, None, collate, problem.l2, evaluate=evaluate
+        )
     X, y = problem.arrays()
     X = problem.risk.as_given(X)
     weights: Any = problem.risk.objective.sample_weight

@@ -1,6 +1,7 @@
 """The interface of a model."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -82,6 +83,10 @@ class Model(Part):
         """How many weights at the start of the vector are free of the L2 penalty."""
         return 0
 
+    def exempt(self, data: Data) -> tuple[tuple[int, int], ...]:
+        """For a model in Python, the start and stop of each further stretch with no penalty."""
+        return ()
+
     def initial(self, data: Data, sizes: Sizes, rng: np.random.Generator) -> Array:
         return np.zeros(self.size(data))
 
@@ -121,6 +126,10 @@ class Model(Part):
     def stored_options(self) -> dict[str, Any]:
         """What a model must agree with to load a stored result. Their names never change."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def adopt(self, parts: Mapping[str, Array], options: Mapping[str, Any]) -> dict[str, Array]:
+        """The parts of a model of this class with those `stored_options`, as this one has them."""
+        return dict(parts)
 
     def study_identity(self) -> Any:
         """What tells this model from others of its class, for the keys of a study's runs."""

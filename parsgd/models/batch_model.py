@@ -2,8 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -78,9 +78,36 @@ class BatchModel(Model):
         """Whether rows that were given as integers are to stay integers."""
         return False
 
-    def find_buffers(self, w: Array, batches: Iterable[Any]) -> dict[str, Array]:
-        """What evaluation needs besides `w`, found from these batches of training rows."""
+    # Buffers are what a model changes by itself while it trains, or must otherwise keep.
+
+    def for_worker(self, buffers: Mapping[str, Array], dtype: Any) -> Self:
+        """The model that one worker trains, starting with these buffers in place of its own."""
+        return self
+
+    def changed_buffers(self) -> dict[str, Array]:
+        """Those of a worker's model that are no longer as they were given."""
         return {}
 
-    def use_buffers(self, state: dict[str, Array], dtype: Any) -> None:
-        """Evaluate with this state from now on."""
+    def find_buffers(
+        self, w: Array, changed: Mapping[str, Array], batches: Iterable[Batch]
+    ) -> dict[str, Array]:
+        """All that evaluation needs besides `w`, given a worker's and some training batches."""
+        return {}
+
+    def use_buffers(self, buffers: Mapping[str, Array]) -> None:
+        """Evaluate with these from now on."""
+
+    def splits_batches(self) -> bool:
+        """Whether a batch's gradient is the mean of those of its parts."""
+        return True
+
+    def bytes_of_worker(self) -> float:
+        """The memory that `for_worker` takes."""
+        return 0.0
+
+    def seconds_for(self, w: Array, batch: Batch) -> float | None:
+        """For a simulator, an estimate of the time of one gradient. It must always be the same."""
+        return None
+
+    def vet(self, batches: Sequence[Batch], dtype: Any) -> None:
+        """Before the first run, raise an `OptionError` if the model would be trained wrongly."""

@@ -18,6 +18,8 @@ class BestConstant(NamedTuple):
 
 @once_per_risk
 def best_constant(risk: Risk) -> BestConstant:
+    if not risk.has_targets:
+        return BestConstant(np.zeros(0), np.nan)
     y, weights, kind = risk.objective.y, risk.objective.sample_weight, type(risk.loss)
     if kind is Squared:
         return BestConstant(np.array([risk.mean_target]), risk.target_variance / 2)

@@ -4,6 +4,7 @@ There are two sources. `row_sums.py` adds up compiled rows, and `row_list.py` as
 for a whole batch.
 """
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from parsgd.kernels.compiler import Array
 from parsgd.problem.objective import Arrays
 from parsgd.problem.penalty import Penalty
+from parsgd.rules import Rule
 
 _WORTH_PACKING = 8192  # a shorter array is copied sooner than it is searched
 
@@ -80,6 +82,10 @@ class Batches(Protocol):
     def sums(self) -> Any:
         """What compiled loops write rows into. It has the methods of `RowSums`."""
 
+    @property
+    def optimizer(self) -> Callable[[int, int, int], None] | None:
+        """For a rule in Python, what `OptimizerWrites` calls. It lasts as long as the source."""
+
     def make_room(self, rows: int) -> None:
         """Allow for a batch of so many rows. This may replace `sums`."""
 
@@ -106,10 +112,22 @@ class GradientSource(Protocol):
     def process_bytes(self) -> float:
         """About how much memory a worker process needs, apart from its arrays."""
 
-    def batches(
-        self, arrays: Arrays, penalty: Penalty, rows: int, key: int, moves_every_weight: bool
-    ) -> Batches:
+    @property
+    def worker_bytes(self) -> float:
+        """The same for each worker's copy of the model, also in a simulator."""
+
+    @property
+    def keeps_buffers(self) -> bool:
+        """Whether `changed_buffers` may have any."""
+
+    def batches(self, arrays: Arrays, penalty: Penalty, rule: Rule, rows: int, key: int) -> Batches:
         """For batches of up to so many `rows`. Their random numbers follow from `key`."""
+
+    def changed_buffers(self) -> dict[str, Array]:
+        """What the model of this process's first worker has changed by itself."""
+
+    def batch_seconds(self, arrays: Arrays, rows: int) -> float | None:
+        """The model's own estimate of the time of one gradient, if it has one."""
 
     def gradient_of(self, values: Array, rows: int, arrays: Arrays, all_rows: int) -> Gradient:
         """A gradient of which only the values are known. Each weight gets its mean penalty."""

@@ -4,6 +4,7 @@ The entry is negated for a weight that has no penalty, so that one look-up gives
 whether the weight is penalised.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,9 +41,13 @@ class PagedTable(NamedTuple):
 Table = FlatTable | PagedTable
 
 
-def inverse_count_table(counts: Array, unpenalised: int, dtype: Any, factors: Any = 1) -> Table:
+def inverse_count_table(
+    counts: Array, free: Sequence[tuple[int, int]], dtype: Any, factors: Any = 1
+) -> Table:
+    """`free` has the start and stop of each stretch of weights with no penalty."""
     table = np.divide(factors, np.maximum(counts, 1), dtype=dtype)
-    table[:unpenalised] *= -1
+    for start, stop in free:
+        table[start:stop] *= -1
     if table.size <= _CACHED_WEIGHTS:
         return FlatTable(table)
     pages = np.pad(table, (0, -table.size % 2**_PAGE_BITS), "edge").reshape(-1, 2**_PAGE_BITS)

@@ -27,15 +27,18 @@ def as_parts(given: Any, intercept: bool, dtype: Any) -> dict[str, Array]:
     if isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]):
         given = {"weights": given[0], "intercept": given[1]}
     parts = given if isinstance(given, Mapping) else {"weights": given}
+    buffers = {name: np.asarray(x) for name, x in parts.items() if str(name).startswith(STATE)}
     try:
-        parts = {name: np.asarray(part, np.float64) for name, part in parts.items()}
+        parts = {
+            name: np.asarray(x, np.float64) for name, x in parts.items() if name not in buffers
+        }
     except (TypeError, ValueError):
         raise OptionError("weights must be an array of numbers, or a Result") from None
     if not all((abs(part) <= np.finfo(dtype).max).all() for part in parts.values()):
         raise OptionError("the given weights hold NaN or infinite values")
     if not intercept and np.any(parts.get("intercept", 0)):
         raise OptionError("an intercept was given, but the problem has intercept=False")
-    return parts
+    return parts | buffers
 
 
 def assemble(

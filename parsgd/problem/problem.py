@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -17,17 +17,19 @@ from parsgd.data.names import ColumnTypes
 from parsgd.data.precision import KEPT_IN_FLOAT64, needs_float64
 from parsgd.errors import DataError, OptionError
 from parsgd.kernels.compiler import Array
-from parsgd.models import BatchModel, Data, Factorization, Loss, Model
+from parsgd.models import BatchModel, Data, Factorization, Loss, Model, Torch
 from parsgd.models.base import Layout
+from parsgd.models.batch_model import buffers_among
 from parsgd.problem import arguments
 from parsgd.problem.arguments import Hypothesis
 from parsgd.problem.compiled_risk import CompiledRisk
 from parsgd.problem.conditioning import describe_needs
+from parsgd.problem.dataset_risk import DatasetRisk, Items
 from parsgd.problem.held_out import HeldOut
 from parsgd.problem.options import OF_PROBLEM, checked
 from parsgd.problem.parameters import Trained, as_parts, assemble
 from parsgd.problem.penalty import Penalty
-from parsgd.problem.python_risk import PythonRisk
+from parsgd.problem.python_risk import SAMPLED_ROWS, PythonRisk
 from parsgd.problem.ranks import Ranks
 from parsgd.problem.risk import Risk
 from parsgd.support.docstrings import describe_options
@@ -139,7 +141,9 @@ class Problem:
         )
         has_quantities = chosen.classes is None
         if dtype == np.float32 and (
-            needs_float64(matrix) or (has_quantities and needs_float64(y[:, None]))
+            needs_float64(matrix)
+            or (has_quantities and needs_float64(y[:, None]))
+            or kind.precision_for(chosen.model, matrix) == "float64"
         ):
             dtype = np.dtype(np.float64)
             self.notes.append(KEPT_IN_FLOAT64)
@@ -152,6 +156,46 @@ class Problem:
         self._finish(chosen, given["l2"], given["l1"], encoder, test)
         self._set(preparation_seconds=time.perf_counter() - began)
 
+    @staticmethod
+    def from_torch(
+        module: Any,
+        dataset: Any,
+        loss: Callable[[Any, Any], Any],
+        test: Any = None,
+        metrics: Callable[[Any, Any], Mapping[str, Any]] | None = None,
+        collate: Callable[[list[Any]], Any] | None = None,
+        l2: float = 0,
+        *,
+        labels: Any = None,
+        evaluate: int | str = SAMPLED_ROWS,
+        name: str = "data",
+    ) -> "Problem":
+        """Minimise a loss of your own, for a PyTorch module on a map-style data set.
+
+        Args:
+            module: It is copied, and never changed. It may be wrapped in `Torch`.
+            dataset: Anything with a length and items by number. An item is fetched at each visit.
+            loss: `loss(module, batch)` returns the batch's mean loss as a tensor.
+            test: Another data set, which gives `test_loss`.
+            metrics: `metrics(module, batch)` returns a dict of means. Each gives `test_NAME`.
+            collate: Makes a batch from a list of items, as for a `DataLoader`.
+            l2: The strength of an L2 penalty on parameters of two or more dimensions.
+            labels: One for each item, for `shards="label"` and `Dirichlet`.
+            evaluate: How many items of each data set a checkpoint evaluates, or "all".
+            name: What tables and figures call the data.
+        """
+        began, problem = time.perf_counter(), Problem.__new__(Problem)
+        given = checked(l2=l2 or 0, name=name)
+        model = module if isinstance(module, Torch) else Torch(module)
+        items = Items(dataset, loss, collate)
+        risk = DatasetRisk(model, items, items.like(test), metrics, labels, evaluate)
+        problem._set(name=given["name"], notes=[], risk=risk, bounds=None)
+        chosen = Hypothesis(model, risk.loss, "own", risk.classes, 1)
+        problem._finish(chosen, given["l2"], 0.0, Encoder("dataset"), None)
+        risk.vet()
+        problem._set(preparation_seconds=time.perf_counter() - began)
+        return problem
+
     def _finish(
         self, chosen: Hypothesis, l2: float | None, l1: float, encoder: Encoder, test: Any
     ) -> None:
@@ -161,7 +205,8 @@ class Problem:
         self._set(rows=risk.rows, features=encoder.features, sparse=encoder.sparse)
         self._set(intercept=risk.data.intercept, dtype=risk.dtype.name)
         l2 = float(chosen.model.default_l2(risk.sizes)) if l2 is None else l2
-        self._set(penalty=Penalty(l2, risk.unpenalised, l1), encoder=encoder, held_out=None)
+        self._set(penalty=Penalty(l2, risk.unpenalised, l1, risk.exempt))
+        self._set(encoder=encoder, held_out=None)
         if test is not None:
             self._set(held_out=HeldOut.prepare(test, risk, encoder, self.classes, self.notes))
         self.notes.extend(describe_needs(risk))
@@ -205,8 +250,9 @@ class Problem:
     def __repr__(self) -> str:
         form = "sparse" if self.sparse else "dense"
         l1 = f", l1={self.l1:g}" if self.l1 else ""
+        features = f"{self.features:,} {form} features, " if self.features else ""
         return (
-            f"<Problem {self.name}: {self.rows:,} rows, {self.features:,} {form} features, "
+            f"<Problem {self.name}: {self.rows:,} rows, {features}"
             f"{self.model!r}, {self.loss} loss, l2={self.l2:g}{l1}>"
         )
 
@@ -229,7 +275,10 @@ class Problem:
         """The objective at these weights (or a `Result`'s), or at the default start."""
         self.risk.arrays()  # picks up any edit to the user's model or loss
         start = weights if intercept is None else (weights, intercept)
-        return self.value_at(self.vector(start, 0, np.float64, exact=True))
+        with self.risk.in_use():
+            w, buffers = self.start_at(start, 0, np.float64, exact=True)
+            self.risk.carry(buffers)
+            return self.value_at(w)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -242,8 +291,7 @@ class Problem:
 
     def _identity(self) -> tuple[Any, list[Array]]:
         options = self.loss, self.model, self.l2, self.intercept, self.dtype, self.features
-        rows = self.risk.objective
-        return options, [*rows.data.X, rows.y, rows.sample_weight, self.risk.renumbering]
+        return options, self.risk.identity()
 
     def distribute(self, workers: int, shards: Any, seed: int, ranks: Ranks | None) -> None:
         """Bring the rows to the processes that will train on them. Here they are all at hand."""
@@ -255,18 +303,20 @@ class Problem:
     def gradient_at(self, w: Array) -> Array:
         return self.penalty.subgradient(w.astype(np.float64), self.risk.gradient(w))
 
-    def vector(self, start: Any, seed: int, dtype: Any, exact: bool = False) -> Array:
-        """The flat vector for weights that the user gave, or for the default start."""
+    def start_at(
+        self, start: Any, seed: int, dtype: Any, exact: bool = False
+    ) -> tuple[Array, dict[str, Array]]:
+        """The flat vector and the buffers for weights that the user gave, or the default start."""
         risk = self.risk
         w = risk.initial(seed).astype(dtype, copy=False)
         if start is None:
-            return w
+            return w, {}
         if isinstance(start, Trained):
             # Unless `exact`, new ids keep the random factors that they have in w.
             default = None if exact else self.model.split(risk.data, w, risk.renumbering)
             start = start.parameters_for(self, default)
         parts = as_parts(start, self.intercept, dtype)
-        return assemble(self.model, risk.data, risk.renumbering, parts, w)
+        return assemble(self.model, risk.data, risk.renumbering, parts, w), buffers_among(parts)
 
 
 describe_options(Problem, OF_PROBLEM)

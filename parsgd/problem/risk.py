@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -48,13 +48,14 @@ def once_per_risk(find: Callable[[AnyRisk], Found]) -> Callable[[AnyRisk], Found
 class Risk(abc.ABC):
     """The prepared rows, a model and a loss. Problems that differ only in penalty share one.
 
-    This is the contract for what is minimised. `CompiledRisk` and `PythonRisk` implement the first
-    part of the class, and share the rest. All sums over rows go through `total`, so that the rows
-    can be spread over several machines.
+    This is the contract for what is minimised. `CompiledRisk`, `PythonRisk` and `DatasetRisk`
+    implement the first part of the class, and share the rest. All sums over rows go through
+    `total`, so that the rows can be spread over several machines.
     """
 
     # Whether formulas give the curvature from the rows. If not, trial runs find the step.
     knows_curvature: ClassVar[bool]
+    has_targets: ClassVar[bool] = True  # whether there is a constant prediction to compare with
     usual_batch: ClassVar[int]  # the rows in an update, where parsgd picks the strategies
     cheap_writes: ClassVar[float]  # the writes of weights that a default run may spend on epochs
 
@@ -79,6 +80,11 @@ class Risk(abc.ABC):
         """The user's rows with one dimension each, and the shape that a row had if it had more."""
         return X, ()
 
+    @staticmethod
+    def precision_for(model: Any, matrix: Any) -> str:
+        """The least that this kind of model needs for these rows."""
+        return "float32"
+
     def note_form(self, encoder: Encoder, row_shape: tuple[int, ...], given: np.dtype[Any]) -> None:
         """Learn in which shape and type the rows were given, and tell the encoder what to keep."""
         encoder.row_shape = row_shape
@@ -90,6 +96,33 @@ class Risk(abc.ABC):
     def in_use(self) -> contextlib.AbstractContextManager[None]:
         """A run is inside this."""
         return contextlib.nullcontext()
+
+    def set_aside(self) -> contextlib.AbstractContextManager[None]:
+        """Within a run, the user's callback is inside this."""
+        return contextlib.nullcontext()
+
+    def vet(self) -> None:  # noqa: B027
+        """Before the first run, raise an error if the model would be trained wrongly."""
+
+    def carry(self, buffers: Mapping[str, Array]) -> None:  # noqa: B027
+        """Until `in_use` ends, evaluate and start workers with these in place of the model's."""
+
+    def own_metrics(self, w: Array) -> dict[str, float]:
+        """Figures on test data that are not worked out from scores."""
+        return {}
+
+    def labels(self) -> Array:
+        """What shards by label are made from."""
+        return self.objective.y
+
+    def identity(self) -> list[Array]:
+        """Arrays that differ whenever the data does."""
+        rows = self.objective
+        return [*rows.data.X, rows.y, rows.sample_weight, self.renumbering]
+
+    def code(self) -> tuple[Any, ...]:
+        """The objects whose code decides the objective, for the keys of a study's runs."""
+        return self.model, self.loss
 
     def buffers_at(self, w: Array) -> dict[str, Array]:
         """The parts of the model that are not trained, by their stored names."""
@@ -133,7 +166,8 @@ class Risk(abc.ABC):
         self.rows = int(self.total(y.size))
         self.size = int(model.size(data))
         self.scratch_size = max(int(model.scratch_size(data)), data.outputs)
-        self.unpenalised = int(model.unpenalised(data))
+        self.unpenalised, self.exempt = int(model.unpenalised(data)), model.exempt(data)
+        self._free = (0, self.unpenalised), *self.exempt
         if not 1 <= self.size < 2**32:
             raise OptionError(f"the model has {self.size:,} weights; the limit is 1 to 2**32 - 1")
         machine.require_memory(self.size * BYTES_PER_WEIGHT, f"{self.size:,} weights")
@@ -144,7 +178,7 @@ class Risk(abc.ABC):
         counts = model.counts(data, self.rows, prepared.counts)
         if counts is None:
             counts = self.total(count_writes(objective, self.size, self.scratch_size))
-        inverse_counts = inverse_count_table(counts, self.unpenalised, self.dtype)
+        inverse_counts = inverse_count_table(counts, self._free, self.dtype)
         self._arrays = Arrays(objective, inverse_counts, counts)
         self.bins = blocks.bins_for(objective, self.size)
         self.entries = float(counts.sum(dtype=np.uint64))  # the weights that an epoch writes
@@ -155,7 +189,7 @@ class Risk(abc.ABC):
         squares = (weights if weights.size else 1.0) * (squares + self.data.intercept)
         table = None
         if not np.allclose(penalty_factors[self.unpenalised :], 1, rtol=1e-12, atol=0):
-            table = inverse_count_table(self.counts, self.unpenalised, self.dtype, penalty_factors)
+            table = inverse_count_table(self.counts, self._free, self.dtype, penalty_factors)
         if not self.model.caps_steps:
             objective = objective._replace(row_squares=squares.astype(self.dtype))
         self._arrays = self._arrays._replace(objective=objective, penalty_table=table)

@@ -14,14 +14,14 @@ from parsgd.kernels.intrinsics import like
 from parsgd.problem.gradients import Batches, Gradient
 from parsgd.problem.objective import Arrays
 from parsgd.problem.penalty import Penalty
+from parsgd.rules import Rule
 
 
 @inline
-def write_dense(rule: Any, w: Array, unpenalised: Index, scale: Real, gradient: Array) -> None:
-    """Update every weight. All rows must hold all the penalised ones."""
-    rule.update_run(w, 0, unpenalised, scale, gradient, 0)
-    if unpenalised < w.size:
-        rule.update_run(w, unpenalised, w.size - unpenalised, scale, gradient, unpenalised)
+def write_dense(rule: Any, w: Array, edges: Array, scale: Real, gradient: Array) -> None:
+    """Update every weight. Between two `edges`, all weights have the same share of the penalty."""
+    for k in range(edges.size - 1):
+        rule.update_run(w, edges[k], edges[k + 1] - edges[k], scale, gradient, edges[k])
 
 
 @methods
@@ -33,11 +33,12 @@ class RowSums(NamedTuple):
     listed: Array  # how much of `touched` is in use
     size: np.uint64
     whole: bool  # update untouched coordinates too
+    clip: float  # the largest norm of the mean gradient, or 0 for any
 
     @classmethod
-    def create(cls, size: int, whole: bool = False) -> "RowSums":
+    def create(cls, size: int, whole: bool = False, clip: float = 0.0) -> "RowSums":
         touched, listed = np.zeros(size + 1, np.uint32), np.zeros(1, np.uint64)
-        return cls(np.zeros(2 * size + 1), touched, listed, np.uint64(size), whole)
+        return cls(np.zeros(2 * size + 1), touched, listed, np.uint64(size), whole, clip)
 
     def update(self, w: Array, j: Index, gradient: Real) -> None:
         j, listed = u64(j), self.listed[0]
@@ -66,21 +67,38 @@ class RowSums(NamedTuple):
     def complete(self, w: Array) -> None:
         """Called after the last row, while `w` is still what the rows read."""
 
+    def clipping(self, is_listed: bool) -> Real:
+        """The factor that keeps the mean gradient within `clip`."""
+        if self.clip == 0:
+            return 1.0
+        squares = 0.0
+        if is_listed:
+            for k in range(self.listed[0]):
+                j = u64(self.touched[k])
+                while True:  # to the end of its run
+                    squares, j = squares + self.totals[j] ** 2, j + u64(1)
+                    if j == self.size or self.totals[self.size + j] >= 0:
+                        break
+        else:
+            for j in range(self.size):
+                squares += self.totals[j] ** 2
+        return self.clip / max(self.clip, np.sqrt(squares) / self.totals[self.size + self.size])
+
     def mean_into(self, w: Array, out: Array) -> None:
         """Move the mean gradient to `out`."""
-        share = 1 / self.totals[self.size + self.size]
+        share = self.clipping(False) / self.totals[self.size + self.size]
         for j in range(self.size):
             out[j] = self.totals[j] * share
         for j in range(u64(self.totals.size)):
             self.totals[j] = 0
         self.listed[0] = 0
 
-    def flush_run(self, writer: Any, w: Array, j: Index, share: Real) -> Index:
+    def flush_run(self, writer: Any, w: Array, j: Index, share: Real, clipping: Real) -> Index:
         """Apply and clear coordinate j and the rest of its run. Returns the next coordinate."""
         of_first, touches = writer.penalty.due(j), self.totals[self.size + j]
         while True:
             due = like(w, writer.penalty.due_in_run(j, of_first) * touches * share)
-            writer.apply(w, j, self.totals[j] * share, due)
+            writer.apply(w, j, self.totals[j] * share * clipping, due)
             self.totals[j] = self.totals[self.size + j] = 0
             j += u64(1)
             if j == self.size or self.totals[self.size + j] >= 0:
@@ -88,15 +106,15 @@ class RowSums(NamedTuple):
 
     def flush(self, writer: Any, w: Array, is_listed: bool) -> None:
         """Apply one update, from the mean of the rows' gradients and of their penalties."""
-        share = 1 / self.totals[self.size + self.size]
+        share, clipping = 1 / self.totals[self.size + self.size], self.clipping(is_listed)
         if is_listed and not self.whole:
             for k in range(self.listed[0]):
-                self.flush_run(writer, w, u64(self.touched[k]), share)
+                self.flush_run(writer, w, u64(self.touched[k]), share, clipping)
         else:
             j = u64(0)
             while j < self.size:
                 if self.whole or self.totals[self.size + j] != 0 or self.totals[j] != 0:
-                    j = self.flush_run(writer, w, j, share)
+                    j = self.flush_run(writer, w, j, share, clipping)
                 else:
                     j += u64(1)
         self.listed[0] = 0
@@ -106,6 +124,7 @@ class RowSums(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class _SummedBatches:
     sums: RowSums
+    optimizer = None
 
     def make_room(self, rows: int) -> None:
         """The sums take any number of rows."""
@@ -129,11 +148,18 @@ class CompiledRows:
     has_users_code: bool
     reads_rows = True
     process_bytes = 130e6
+    keeps_buffers = False
+    worker_bytes = 0.0
 
-    def batches(
-        self, arrays: Arrays, penalty: Penalty, rows: int, key: int, moves_every_weight: bool
-    ) -> Batches:
-        return _SummedBatches(RowSums.create(arrays.counts.size, moves_every_weight))
+    def batches(self, arrays: Arrays, penalty: Penalty, rule: Rule, rows: int, key: int) -> Batches:
+        size, clip = arrays.counts.size, rule.largest_norm or 0.0
+        return _SummedBatches(RowSums.create(size, rule.moves_every_weight, clip))
+
+    def changed_buffers(self) -> dict[str, Array]:
+        return {}
+
+    def batch_seconds(self, arrays: Arrays, rows: int) -> float | None:
+        return None
 
     def gradient_of(self, values: Array, rows: int, arrays: Arrays, all_rows: int) -> Gradient:
         return np.concatenate([values, arrays.counts * (rows / all_rows), [rows]]).view(Gradient)

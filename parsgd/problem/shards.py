@@ -117,8 +117,8 @@ def divide_rows(problem: Problem, shards: Any, workers: int, seed: int) -> Shard
     can_deal = shards == "random" and risk.objective.y.size == problem.rows
     if workers == 1 or risk.is_sharded:
         return Shards(problem.rows, workers, can_deal=can_deal)
-    y = risk.objective.y
     if isinstance(shards, Dirichlet):
+        y = risk.labels()
         if workers > y.size:
             raise OptionError(f"{shards!r} needs a row for each worker; there are {y.size:,}")
         if problem.classes is None:
@@ -127,7 +127,7 @@ def divide_rows(problem: Problem, shards: Any, workers: int, seed: int) -> Shard
     elif isinstance(shards, NamedShards):
         keys = shards.owner
     else:
-        keys = y if shards == "label" else owners(problem.rows, workers, seed)
+        keys = risk.labels() if shards == "label" else owners(problem.rows, workers, seed)
     ends = None if shards in EVEN else np.cumsum(np.bincount(keys, minlength=workers))
     order = np.argsort(keys, kind="stable").astype(np.uint32)
     return Shards(problem.rows, workers, order, ends, can_deal)

@@ -2,6 +2,7 @@
 
 from parsgd.rules.adagrad import Adagrad
 from parsgd.rules.adam import Adam
+from parsgd.rules.adamw import AdamW
 from parsgd.rules.base import Rule
 from parsgd.rules.delay_compensated import DelayCompensated
 from parsgd.rules.momentum import Momentum

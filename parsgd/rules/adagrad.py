@@ -19,6 +19,7 @@ class Adagrad(Rule):
     slots: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         real_number("epsilon", self.epsilon, least=1e-30)
 
     def direction(self, state: Any, j: Index, gradient: Real) -> tuple[Real, Real]:

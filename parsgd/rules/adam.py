@@ -33,11 +33,16 @@ class Adam(Rule):
     slots: ClassVar[int] = 4
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         real_number("beta1", self.beta1, least=0, most=1 - 1e-6)
         real_number("beta2", self.beta2, least=0, most=1 - 1e-6)
         real_number("epsilon", self.epsilon, least=1e-30)
 
     def direction(self, state: Any, j: Index, gradient: Real) -> tuple[Real, Real]:
+        return self.moments(state, j, gradient)
+
+    def moments(self, state: Any, j: Index, gradient: Real) -> tuple[Real, Real]:
+        """Take the gradient into m and v, and return m and 1 / (√v + epsilon)."""
         one = like(gradient, 1)
         m = _moving_average(state, 0, j, self.beta1, gradient)
         v = _moving_average(state, 1, j, self.beta2, gradient * gradient)

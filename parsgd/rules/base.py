@@ -1,9 +1,12 @@
 """The interface of an update rule."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
+from parsgd.errors import real_number
 from parsgd.kernels.compiler import Array, Index, Real, methods, u64
-from parsgd.kernels.parts import Part
+from parsgd.kernels.parts import NOT_COMPILED, Part
 
 
 @methods
@@ -24,7 +27,11 @@ class Rule(Part):
 
     With s = step * factor, the weight then becomes (w - s * direction) / (1 + s * penalty). The
     framework applies the penalty and stores the weight, atomically if the strategy asks for that.
+
+    With `clip`, a batch's mean gradient is first shortened to that norm, if it is longer.
     """
+
+    clip: float | None = dataclasses.field(default=None, kw_only=True, metadata=NOT_COMPILED)
 
     # How many numbers the rule keeps per coordinate. They start at 0, and are accessed with
     # `state.get(slot, j)`, `state.set` and `state.add`.
@@ -36,6 +43,8 @@ class Rule(Part):
     # True if the rule also moves the weights that a row does not use.
     moves_every_weight: ClassVar[bool] = False
     decays: ClassVar[bool] = True  # whether the "auto" schedule should decay the step
+    # True if Python makes each whole update, through what `optimizer_for` returns.
+    in_python: ClassVar[bool] = False
 
     # True if it is exactly w ← w − step·g, which allows quicker loops. It is not inherited.
     is_plain: ClassVar[bool] = False
@@ -50,6 +59,34 @@ class Rule(Part):
         cls.sees_rows = cls.begin_row is not Rule.begin_row
         cls.sees_updates = cls.begin_update is not Rule.begin_update
         cls.has_damping = cls.damping is not Rule.damping
+
+    def __post_init__(self) -> None:
+        _ = self.largest_norm
+
+    @property
+    def largest_norm(self) -> float | None:
+        """`clip`, unless a subclass has given that name a meaning of its own."""
+        owner = next(kind for kind in type(self).__mro__ if "clip" in vars(kind))
+        if owner is not Rule or self.clip is None:
+            return None
+        return real_number("clip", self.clip, above=0)
+
+    @property
+    def needs_whole_updates(self) -> bool:
+        return self.sees_updates or self.largest_norm is not None
+
+    @property
+    def own_step(self) -> float | None:
+        """The constant step that "auto" stands for, if the rule brings one."""
+        return None
+
+    def for_model(self, model: Any, dtype: Any) -> "Rule":
+        """The rule as a run of this model uses it."""
+        return self
+
+    def optimizer_for(self, model: Any, dtype: Any) -> Callable[[Array, Array, float], None]:
+        """With `in_python`, a function that updates one worker's w, given a gradient and a step."""
+        raise NotImplementedError
 
     @property
     def is_adaptive(self) -> bool:

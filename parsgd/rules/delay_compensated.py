@@ -20,6 +20,7 @@ class DelayCompensated(Rule):
     remembers_weights: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         real_number("strength", self.strength, least=0)
 
     def direction(self, state: Any, j: Index, gradient: Real) -> tuple[Real, Real]:

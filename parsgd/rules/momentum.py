@@ -15,6 +15,7 @@ class Momentum(Rule):
     moves_every_weight: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         real_number("beta", self.beta, least=0, below=1)
 
     def direction(self, state: Any, j: Index, gradient: Real) -> tuple[Real, Real]:

@@ -23,6 +23,7 @@ class SVRG(Rule):
     decays: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         whole_number("epochs", self.epochs)
 
     def takes_snapshot(self, state: Any) -> bool:

@@ -37,15 +37,20 @@ class Steps(abc.ABC):
             step /= facts.shards.largest_importance
         return self._for_rule(step)
 
+    def _decays(self, facts: Facts) -> bool:
+        has_corner = self._strategy.takes_step and not facts.loss.smooth
+        return self._has_noise or has_corner
+
     def curve(self, facts: Facts, plan: Plan, has_horizon: bool) -> Curve:
         """`facts` has the run's final length."""
-        has_corner = self._strategy.takes_step and not facts.loss.smooth
         run = RunFacts(
             epochs=facts.epochs,
             has_horizon=has_horizon,
-            decays=self._has_noise or has_corner,
+            decays=self._decays(facts),
             batch=plan.global_batch(facts.rows),
             safe_step=lambda: self._first_step(plan),
+            rows=facts.rows,
+            own_batch=plan.batch_size,
         )
         return self._schedule.curve(run)
 
@@ -120,6 +125,16 @@ class _FromUser(Steps):
         return math.nan
 
 
+class _FromRule(_FromUser):
+    """The rule brings a step of its own, which stays constant."""
+
+    def _first_step(self, plan: Plan) -> float:
+        return self._facts.rule.own_step or math.nan
+
+    def _decays(self, facts: Facts) -> bool:
+        return False
+
+
 def steps_for(
     facts: Facts,
     strategy: Strategy,
@@ -128,6 +143,8 @@ def steps_for(
     is_preconditioned: bool,
     warm_start: Array | None,
 ) -> Steps:
+    if facts.rule.own_step:
+        return _FromRule(facts, strategy, schedule)
     if risk.knows_curvature:
         return _FromFormulas(facts, strategy, schedule, risk, is_preconditioned, warm_start)
     if schedule.automatic() is None:

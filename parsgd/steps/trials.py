@@ -48,17 +48,17 @@ class Trials:
     found: float | None = None  # the step of the trials that were last asked for
     seconds: float = 0.0
 
-    def step(self, batch_size: int, delay: int) -> float:
+    def step(self, batch_size: int, delay: int, most: float = math.inf) -> float:
         began, rule = time.perf_counter(), self.facts.rule
         if rule.has_damping and isinstance(rule, SGD):  # the damping would hide the delay
-            rule = SGD()
+            rule = SGD(clip=rule.largest_norm)
         facts = dataclasses.replace(self.facts, rule=rule)
         key = Trials, batch_size, delay, self.decays, repr(rule), type(rule), facts.penalty
         if key not in self.risk.derived:
-            self.risk.derived[key] = self._search(_job(facts, self.risk, batch_size, delay), delay)
-        self.found = self.risk.derived[key]
+            self.risk.derived[key] = self._search(_job(facts, batch_size, delay), delay)
+        self.found = found = min(most, self.risk.derived[key])
         self.seconds += time.perf_counter() - began
-        return self.risk.derived[key]
+        return found
 
     def _search(self, job: Job, delay: int) -> float:
         guess = job.rule.auto_step(0.125, 0.02)
@@ -92,7 +92,11 @@ class TriedCurvature(Curvature):
         # Less noise allows a larger step, until the curvature itself is the limit.
         gain = min(2.0, math.sqrt(batch_size / self._batch))
         delay = min(math.ceil(staleness), _LONGEST_DELAY)
-        return self._trials.step(self._batch, delay) * gain / max(1, staleness / _LONGEST_DELAY)
+        serial = self._trials.step(self._batch, 0)
+        if not delay:
+            return serial * gain
+        stale = self._trials.step(self._batch, delay, serial)
+        return stale * gain / max(1, staleness / _LONGEST_DELAY)
 
 
 def curve_for_networks(curve: Curve, facts: Facts, batch_size: int, has_noise: bool) -> Curve:
@@ -107,7 +111,7 @@ def curve_for_networks(curve: Curve, facts: Facts, batch_size: int, has_noise: b
     return curve._replace(warming=facts.rows / samples, cold=0.1)
 
 
-def _job(facts: Facts, risk: Risk, batch_size: int, delay: int) -> Job:
+def _job(facts: Facts, batch_size: int, delay: int) -> Job:
     job = Job.create(
         facts,
         samples=min(max(_BATCHES * batch_size, _FEWEST_ROWS), _MOST_ROWS),
@@ -115,7 +119,6 @@ def _job(facts: Facts, risk: Risk, batch_size: int, delay: int) -> Job:
         seed=0,
         shards=Shards(facts.rows, 1),
         compressor=None,
-        source=risk.source(),
         strategy=_OneWorker(rule=facts.rule),
         plan=Plan(0.0, batch_size),
         packed_rule=pack(facts.rule, facts.dtype),
@@ -127,12 +130,14 @@ def _job(facts: Facts, risk: Risk, batch_size: int, delay: int) -> Job:
 def _trial(job: Job, risk: Risk, step: float) -> float:
     """The objective on a sample of the rows after a trial at this step, or with 0 before any."""
     w = risk.initial(0)
-    if step:
-        job = dataclasses.replace(job, curve=Curve(step))
-        process = Process(job, 0, job.variables(w, np.zeros), Communicator())
-        process.resume(job.samples)
-        w = process.weights
-    with np.errstate(all="ignore"):
+    with risk.in_use(), np.errstate(all="ignore"):
+        risk.carry({})
+        if step:  # each trial has a model of its own, since one that diverges spoils its buffers
+            job = dataclasses.replace(job, curve=Curve(step), source=risk.source())
+            process = Process(job, 0, job.variables(w, np.zeros), Communicator())
+            process.resume(job.samples)
+            w = process.weights
+            risk.carry(job.source.changed_buffers())
         value = risk.trial_value(w) + job.penalty.value(w.astype(float))
     return value if math.isfinite(value) else math.inf
 

@@ -1,8 +1,9 @@
 """A result on disk is one .npz file that holds the model's arrays and a description in JSON.
 
 The schemas below are the format. A change to them needs a new `FORMAT`, a migration from the
-one before, and new examples in `tests/stored/`. Format 2 only added keys that may be absent, so
-format 1 is read as it is.
+one before, and new examples in `tests/stored/`. Formats 2 and 3 only added keys that may be
+absent, so the earlier ones are read as they are. A network's weights lie in the order of its stored
+options, which in format 2 had the unpenalised parameters first.
 """
 
 import dataclasses
@@ -21,7 +22,7 @@ from parsgd.storage.records import Record, as_plain, check_schema, check_version
 from parsgd.storage.writing import atomically
 from parsgd.support.machine import require_memory
 
-FORMAT = 2
+FORMAT = 3
 FILE = "result.npz"
 _PART = "part."
 _DAMAGE = (
@@ -122,7 +123,7 @@ class SourceRecord(TypedDict, total=False):
 
 
 class EncoderRecord(TypedDict):
-    kind: Literal["matrix", "table", "ratings"]
+    kind: Literal["matrix", "table", "ratings", "dataset"]  # the last is from format 3
     features: int
     sparse: bool
     columns: list[ColumnRecord]

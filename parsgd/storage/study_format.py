@@ -1,8 +1,8 @@
 """A study on disk is study.json, and one JSON file in runs/ for each finished run.
 
 The schemas below are the format. A change to them needs a new `FORMAT`, a migration from the
-one before, and new examples in `tests/stored/`. Format 2 only added keys that may be absent, so
-format 1 is read as it is.
+one before, and new examples in `tests/stored/`. Formats 2 and 3 only added keys that may be
+absent, so the earlier ones are read as they are.
 """
 
 import json
@@ -16,7 +16,7 @@ from parsgd.storage.records import Record, as_plain, check_schema, check_version
 from parsgd.storage.result_format import Diagnosis
 from parsgd.storage.writing import write_text
 
-FORMAT = 2
+FORMAT = 3
 FILE, RUNS = "study.json", "runs"
 
 
@@ -64,6 +64,7 @@ class StudyRecord(TypedDict):
     problem: ProblemRecord
     optimum: OptimumRecord | None
     target_gap: float
+    target_loss: NotRequired[float]  # from format 3; runs are then timed to this objective
     machine: dict[str, Any]
     backend: str
     simulated: bool

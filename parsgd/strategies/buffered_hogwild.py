@@ -69,7 +69,7 @@ class BufferedHogwild(SampleStrategy):
             buffered_hogwild(task, shared)
 
     def plan(self, facts: Facts, curvature: Curvature) -> Plan:
-        if not facts.reads_rows or self.rule.sees_updates:
+        if not facts.reads_rows or self.rule.needs_whole_updates:
             raise OptionError(
                 "BufferedHogwild needs a compiled model, and a rule that takes single rows; "
                 "use Hogwild(batch_size=...) or Synchronous"

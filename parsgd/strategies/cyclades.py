@@ -63,7 +63,7 @@ class Cyclades(SampleStrategy):
             raise OptionError("Cyclades needs a compiled model whose rows use few weights each")
         if self.rule.has_damping:
             raise OptionError(f"no update of Cyclades is stale, so {self.rule!r} does not apply")
-        if self.rule.sees_updates:
+        if self.rule.needs_whole_updates:
             raise OptionError(f"Cyclades writes single rows, so it cannot use {self.rule!r}")
         # Groups stay small while a row conflicts with less than one other row of its batch.
         overlap = float(np.square(facts.counts / facts.rows).sum())

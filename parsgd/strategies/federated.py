@@ -12,14 +12,15 @@ from parsgd.engine.server import Server
 from parsgd.engine.worker import Worker
 from parsgd.errors import OptionError, number_or_word, real_number
 from parsgd.rules import SGD
-from parsgd.steps import merging
+from parsgd.steps import merging, periods
 
 
 class Federated(RoundStrategy):
     """FedAvg: a sample of the clients takes local steps, and the server averages them by rows.
 
-    Each worker is a client, and `clients` of them are drawn for each round. With `proximal` = μ,
-    each local gradient gains μ·(w − w at the server), which is FedProx.
+    Each worker is a client, and `clients` of them are drawn for each round. By default a round
+    is one pass over a client's rows. With `proximal` = μ, each local gradient gains
+    μ·(w − w at the server), which is FedProx.
 
     McMahan et al. (2017); Li et al. (2020).
     """
@@ -61,13 +62,17 @@ class Federated(RoundStrategy):
         if self.corrects_steps(facts) and not isinstance(self.rule, SGD):
             raise OptionError(f"{self!r} corrects plain SGD steps, so it cannot use another rule")
         batch = min(self.batch_size, facts.rows)
-        steps, step = merging.for_averaging(self.local_steps, batch, clients, facts, curvature)
+        one_pass = -(-facts.shards.visits(0) // batch)
+        steps = periods.chosen(
+            self.local_steps, periods.within_lag(one_pass, batch, facts, curvature)
+        )
+        steps, step = merging.for_averaging(steps, batch, clients, facts, curvature)
         return Plan(
             step=step / (1 + step * self.proximal),  # the proximal term adds to the curvature
             batch_size=batch,
             local_steps=steps,
             active_workers=clients,
-            settings={"clients": clients, "steps_per_epoch": -(-facts.shards.visits(0) // batch)},
+            settings={"clients": clients, "steps_per_epoch": one_pass},
         )
 
 

@@ -1,5 +1,3 @@
-import dataclasses
-
 from parsgd.engine.coordination import Queue
 from parsgd.engine.facts import Curvature, Facts
 from parsgd.engine.job import Job, Variables
@@ -66,5 +64,12 @@ class Master(SampleStrategy):
         )
 
     def plan(self, facts: Facts, curvature: Curvature) -> Plan:
-        plan = super().plan(facts, curvature)
-        return dataclasses.replace(plan, settings={"in_flight": plan.access.in_flight})
+        access = self.access(facts)
+        batch, in_flight = min(access.batch_size, facts.rows), access.in_flight or facts.workers
+        staleness = in_flight - 1
+        if not facts.reads_rows:
+            # A write takes little time beside a network's gradient, so the queue stays short. But
+            # a worker reads again before its own last update has landed.
+            staleness = min(staleness, facts.workers)
+        step = curvature.in_batches_of(batch).step(batch, 0 if access.locks_read else staleness)
+        return Plan(step, batch, settings={"in_flight": access.in_flight}, access=access)

@@ -23,7 +23,11 @@ def grows_for_small_data(options: Options) -> bool:
     return not (has_own_end or is_dear)
 
 
-def most_epochs(rows: int, options: Options) -> int:
+def samples_in(epochs: float, rows: int) -> int:
+    return max(1, round(rows * epochs))
+
+
+def most_epochs(rows: int, options: Options) -> float:
     """What the data needs. A strategy's settings are decided for this many."""
     if not grows_for_small_data(options):
         return options.budget
@@ -32,7 +36,7 @@ def most_epochs(rows: int, options: Options) -> int:
 
 def affordable_epochs(
     facts: Facts, strategy: Strategy, plan: Plan, cheap_writes: float, options: Options
-) -> int:
+) -> float:
     """The epochs that the data needs, or fewer if the extra ones would take long."""
     if not grows_for_small_data(options):
         return options.budget

@@ -11,17 +11,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from parsgd.training.budget import samples_in
 from parsgd.training.options import Options
 
 RECORD, CHECK, AVERAGE = "record", "check", "average"
 _AVERAGES_PER_EPOCH = 16
 _LOG_SPACED_CHECKPOINTS = 40
-_TIMED_CHECKPOINTS = 20
+_TIMED_CHECKPOINTS = 20  # also for a budget that is not whole epochs
 
 
-def epoch_ends(epochs: int) -> Iterator[int]:
+def epoch_ends(epochs: float) -> Iterator[float]:
     """Every epoch up to 200, then every 1% more, so that a long run's curve stays small."""
-    epoch = 0
+    epoch: float = 0
     while epoch < epochs:
         epoch = min(epochs, epoch + max(1, epoch // 100))
         yield epoch
@@ -43,26 +44,29 @@ def _spaced(samples: int, count: int, spacing: str, rows: int) -> Iterator[int]:
     return iter(np.minimum(distinct, samples - ranks[::-1]).tolist())
 
 
-def pauses(rows: int, epochs: int, options: Options) -> Iterator[tuple[int, set[str]]]:
+def pauses(rows: int, epochs: float, options: Options) -> Iterator[tuple[int, set[str]]]:
     """The positions at which the run pauses, in order, each with the actions that are due."""
     # A run that has only a time limit takes its checkpoints from `deadlines` instead.
     count = 1 if options.is_timed else options.checkpoints
     if count is None and options.spacing == "log":
         count = _LOG_SPACED_CHECKPOINTS
     if count is None and epochs > options.budget:  # the extra epochs of small data are very short
-        count = options.budget
+        count = int(options.budget)
+    if count is None and epochs % 1:
+        count = _TIMED_CHECKPOINTS
     if count is None:
-        records: Iterator[int] = (rows * epoch for epoch in epoch_ends(epochs))
+        records: Iterator[int] = (samples_in(epoch, rows) for epoch in epoch_ends(epochs))
     else:
-        records = _spaced(rows * epochs, count, options.spacing, rows)
+        records = _spaced(samples_in(epochs, rows), count, options.spacing, rows)
     streams = [((position, RECORD) for position in records)]
     if options.can_converge:
         # Checks have their own positions, so that the checkpoints cannot change the result.
-        streams.append((rows * epoch, CHECK) for epoch in epoch_ends(epochs))
+        streams.append((samples_in(epoch, rows), CHECK) for epoch in epoch_ends(epochs))
     if options.average_from is not None:
         first = math.floor(options.average_from * _AVERAGES_PER_EPOCH) + 1
-        ticks = range(first, epochs * _AVERAGES_PER_EPOCH + 1)
-        streams.append((-(-rows * k // _AVERAGES_PER_EPOCH), AVERAGE) for k in ticks)
+        ticks = range(first, math.ceil(epochs * _AVERAGES_PER_EPOCH) + 1)
+        end = samples_in(epochs, rows)
+        streams.append((min(end, -(-rows * k // _AVERAGES_PER_EPOCH)), AVERAGE) for k in ticks)
     for position, group in itertools.groupby(heapq.merge(*streams), key=lambda pause: pause[0]):
         yield position, {action for _, action in group}
 

@@ -28,7 +28,7 @@ from parsgd.rules import Rule
 from parsgd.schedules import Auto, as_schedule
 from parsgd.steps.choice import Steps, steps_for
 from parsgd.steps.preconditioning import Preconditioned, precondition
-from parsgd.training.budget import affordable_epochs, most_epochs
+from parsgd.training.budget import affordable_epochs, most_epochs, samples_in
 from parsgd.training.options import Options
 from parsgd.training.ordering import choose_sampling, placed
 
@@ -104,17 +104,20 @@ def prepare_launch(
 ) -> Launch:
     """Put the data where the workers will read it, and decide every "auto" of the run."""
     _check_combination(problem, strategy, workers, options)
+    problem.risk.vet()
     problem.distribute(workers, options.shards, options.seed, backend.ranks())
     began, schedule = time.perf_counter(), as_schedule(options.step)
     problem.risk.arrays()  # picks up any edit to the user's model or loss
     changed = None
-    if (automatic := schedule.automatic()) and automatic.precondition:
+    # The norm at which a rule clips is in the user's own variables.
+    automatic = schedule.automatic()
+    if automatic and automatic.precondition and strategy.rule.largest_norm is None:
         changed = precondition(problem.risk, problem.penalty, backend.from_reporter)
     seconds = problem.preparation_seconds + (time.perf_counter() - began if changed else 0)
     risk = changed.risk if changed else problem.risk
 
+    start, warm_start = _start(problem, changed, initial, int(options.seed)), None
     facts = _facts(problem, changed, strategy, workers, options, initial is not None)
-    start, warm_start = _start(problem, changed, initial, facts.seed), None
     if initial is not None and automatic:
         warm_start = changed.variables.from_user(start) if changed else start.astype(float)
     steps = steps_for(facts, strategy, schedule, risk, changed is not None, warm_start)
@@ -149,9 +152,11 @@ def _check_combination(
 
 
 def _start(problem: Problem, changed: Preconditioned | None, initial: Any, seed: int) -> Array:
-    if changed is None:
-        return problem.vector(initial, seed, problem.dtype)
-    return changed.start(seed) if initial is None else problem.vector(initial, seed, np.float64)
+    if changed and initial is None:
+        return changed.start(seed)
+    w, buffers = problem.start_at(initial, seed, np.float64 if changed else problem.dtype)
+    problem.risk.carry(buffers)
+    return w
 
 
 def _facts(
@@ -172,13 +177,13 @@ def _facts(
     return Facts(
         rows=problem.rows,
         workers=workers,
-        samples=problem.rows * most_epochs(problem.rows, options),
+        samples=samples_in(most_epochs(problem.rows, options), problem.rows),
         seed=int(options.seed),
         shards=shards,
         model=risk.model,
         loss=risk.loss,
         penalty=penalty,
-        rule=strategy.rule,
+        rule=strategy.rule.for_model(risk.model, risk.dtype),
         compressor=compressor_of(strategy),
         is_warm=is_warm,
         arrays=risk.arrays(),
@@ -195,7 +200,7 @@ def _job(
     if not isinstance(plan, Plan):
         raise OptionError(f"{type(strategy).__name__}.plan must return a parsgd.Plan, not {plan!r}")
     epochs = affordable_epochs(facts, strategy, plan, risk.cheap_writes, options)
-    facts = dataclasses.replace(facts, samples=facts.rows * epochs)
+    facts = dataclasses.replace(facts, samples=samples_in(epochs, facts.rows))
     check_rule(facts, strategy, plan)
     curve = steps.curve(facts, plan, not options.can_converge and options.max_seconds is None)
     corrects_steps = isinstance(strategy, RoundStrategy) and strategy.corrects_steps(facts)

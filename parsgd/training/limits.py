@@ -1,4 +1,6 @@
-"""Methods that are known to end near the optimum and not at it, however many epochs they get."""
+"""Runs that cannot do what was asked: they end beside the optimum, or have smaller batches."""
+
+import numbers
 
 from parsgd.engine.job import Job
 
@@ -28,3 +30,22 @@ def known_limit(job: Job) -> str:
             "their mean need not reach the optimum of all the rows; SGD and Momentum do"
         )
     return ""
+
+
+def capped_batch(job: Job) -> int | None:
+    """The rows that a batch really has, if the data or a shard holds fewer than were asked for."""
+    strategy, plan = job.strategy, job.plan
+    asked = getattr(strategy, "batch_size", None)
+    if not isinstance(asked, numbers.Integral) or plan.access.same_rows:
+        return None
+    # A server may grant any number of rows for a gradient. All other batches end with the shard.
+    is_from_shard = strategy.in_rounds and (plan.trains or not strategy.has_server)
+    most = job.shards.visits(0) if is_from_shard else job.rows
+    return most if int(asked) > most else None
+
+
+def describe_capped_batch(job: Job) -> str:
+    if (rows := capped_batch(job)) is None:
+        return ""
+    holder = "the data has" if rows == job.rows else f"each of the {job.workers} workers has"
+    return f"the batches of {job.strategy!r} have only {rows:,} rows, which is all that {holder}"

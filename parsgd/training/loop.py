@@ -186,6 +186,8 @@ class TrainingLoop:
     def _reported_model(self) -> Snapshot:
         """The mean of the iterates once averaging has begun, and until then the latest one."""
         snapshot = self.session.snapshot()
+        if self._job.source.keeps_buffers:
+            self._problem.risk.carry(self.session.buffers(self._job))
         if self._iterates:
             mean = (self._iterate_sum / self._iterates).astype(self._job.dtype)
             snapshot = snapshot._replace(weights=mean, merge=self._merge_of_iterates)

@@ -107,19 +107,19 @@ def _sampling(name: str, value: Any, _: "Options") -> None:
 class Options:
     """The checked options of one run. `Result.settings` lists them in this order."""
 
-    epochs: int | None = _option(
+    epochs: float | None = _option(
         None,
-        _whole(most=MAX_EPOCHS),
-        "The number of passes over the data. The default is 20, and for a single run on small "
-        "data enough for a million row visits. It is 1,000 if the run stops at a tolerance or a "
-        "target, and there is no limit if it stops at a time.",
+        _real(above=0, most=MAX_EPOCHS),
+        "The passes over the data, which need not be whole. The default is 20, and for one run "
+        "on small data enough for a million row visits. It is 1,000 if the run stops at a "
+        "tolerance or a target, and there is no limit if it stops at a time.",
         matches_baseline=True,
     )
     step: Any = _option(  # noqa: RUF009
         "auto",
         _schedule,
-        'The step size: "auto", a number, or a schedule from `parsgd.schedules`, which the '
-        "command line writes as in inverse-time:step=0.1.",
+        'The step size: "auto", a number, a function of the epochs done, or a schedule from '
+        "`parsgd.schedules`, which the command line writes as in inverse-time:step=0.1.",
     )
     seed: int = _option(
         0,
@@ -220,10 +220,10 @@ class Options:
         return self.epochs is None and self.max_seconds is not None
 
     @property
-    def budget(self) -> int:
+    def budget(self) -> float:
         """The most epochs that the run may take, before any extra ones for small data."""
         if self.epochs is not None:
-            return int(self.epochs)
+            return plain_epochs(self.epochs)
         if self.is_timed:
             return MAX_EPOCHS
         return 1000 if self.can_converge else FEWEST_EPOCHS
@@ -232,7 +232,18 @@ class Options:
         """The options as a result stores them, with the step as text."""
         values = {name: getattr(self, name) for name in DECLARATIONS}
         values["shards"] = self.shards if isinstance(self.shards, str) else repr(self.shards)
-        return values | {"step": self.step if self.step == "auto" else repr(self.step)}
+        return values | {"step": step_in_words(self.step)}
+
+
+def plain_epochs(epochs: float) -> float:
+    """A whole number of epochs is an int however it was written, so that it is stored as one."""
+    return int(epochs) if epochs % 1 == 0 else float(epochs)
+
+
+def step_in_words(step: Any) -> str:
+    from parsgd.schedules import as_schedule
+
+    return step if step == "auto" else repr(as_schedule(step) if callable(step) else step)
 
 
 def _declaration(field: dataclasses.Field[Any]) -> Declaration:

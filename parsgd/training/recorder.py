@@ -93,5 +93,9 @@ class Recorder:
         self.w = w
         self.computed = session.computed
         if not repeated:  # under MPI, ranks without a callback must also join in `agree`
-            answer = self._callback and self._callback(Checkpoint(point, self.fitted(w)))
+            answer = None
+            if self._callback:
+                checkpoint = Checkpoint(point, self.fitted(w))
+                with problem.risk.set_aside():
+                    answer = self._callback(checkpoint)
             self.stop_requested = session.agree(answer is True or answer is np.True_)

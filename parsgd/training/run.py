@@ -23,6 +23,7 @@ from parsgd.training.launch import (
     count_workers,
     prepare_launch,
 )
+from parsgd.training.limits import capped_batch, describe_capped_batch
 from parsgd.training.loop import TrainingLoop
 from parsgd.training.options import DECLARATIONS, Options
 from parsgd.training.result import Checkpoint, Result
@@ -89,6 +90,8 @@ def run(
             and backend.is_reporter()
         ):
             warnings.warn(trouble, ParsgdWarning, stacklevel=2)
+        if (capped := describe_capped_batch(launch.job)) and backend.is_reporter():
+            warnings.warn(capped, ParsgdWarning, stacklevel=2)
         loop = TrainingLoop(launch, initial, callback)
         show = progress if backend.is_reporter() else False
         with ProgressBar(repr(strategy), show) as bar, deferred_interrupt() as interrupt:
@@ -106,9 +109,12 @@ def _result(launch: Launch, loop: TrainingLoop, status: str) -> Result:
     problem, job, backend, recorder = launch.problem, launch.job, launch.backend, loop.recorder
     message = describe_trouble(launch, status, recorder.w, recorder.history, loop.has_stalled)
     decided: dict[str, Any]
-    decided = {"first_step": job.curve.step, "l2": problem.l2, "has_horizon": job.curve.ending > 0}
+    decided = {"first_step": job.curve.step, "l2": problem.l2}
+    decided["has_horizon"] = job.curve.has_horizon()
     decided |= {"l1": problem.l1} if problem.l1 else {}
     decided["preconditioned"] = launch.preconditioned is not None
+    if rows := capped_batch(job):
+        decided |= {"batch_size": rows, "is_batch_capped": True}
     decided["sampling"] = job.sampling
     if not launch.options.is_timed:
         decided["epochs"] = job.epochs

@@ -18,6 +18,8 @@ _CHEAP_TO_CHECK = 5e6  # stored values
 
 def has_stalled(problem: Problem, w: Array, objective: float, tolerance: float) -> bool:
     """Whether the objective changes little although it could still fall far."""
+    if not problem.risk.has_targets:  # nothing says how far is far
+        return False
     baseline = best_constant(problem.risk).loss
     far = np.clip(0.1 * abs(objective), 1e-3 * abs(baseline), 0.02 * abs(baseline))
     return _lowest_nearby(problem, w) < objective - max(10 * tolerance * abs(objective), far)

@@ -2,34 +2,20 @@
 
 import gzip
 import json
-import os
-import shutil
-import subprocess
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import arrays, python, vector, write_libsvm
+from helpers import MPIEXEC, arrays, mpiexec, python, vector, write_libsvm
 from numpy.testing import assert_allclose
 
 import parsgd
 
-MPIEXEC = shutil.which(
-    "mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-)
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(not MPIEXEC, reason="needs mpiexec: pip install mpi4py mpich"),
 ]
-
-
-def mpiexec(ranks, *arguments):
-    command = [MPIEXEC, "-n", str(ranks), sys.executable, *map(str, arguments)]
-    return subprocess.run(
-        command, capture_output=True, text=True, timeout=400, stdin=subprocess.DEVNULL
-    )
 
 
 @pytest.fixture

@@ -127,7 +127,7 @@ def test_the_layout_says_where_each_part_lies():
     assert problem().layout == {"intercept": (slice(0, 1), ()), "weights": (slice(1, 8), (7,))}
     given = problem(sparse=False, model=parsgd.MLP(3))
     result = run(given, epochs=1)
-    w = given.vector(result, 0, float)
+    w = given.start_at(result, 0, float)[0]
     for name, (at, shape) in given.layout.items():
         assert_array_equal(w[at].reshape(shape), result.parameters[name])
 

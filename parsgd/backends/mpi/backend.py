@@ -139,6 +139,9 @@ class _Session(Session):
         seconds = self.agree(time.perf_counter() - began)
         return Snapshot(mean, disagreement, Merge.of_all_reduce(job, seconds))
 
+    def buffers(self, job: Job) -> dict[str, Array]:
+        return self._group.gather(super().buffers(job) if self._group.rank == 0 else None)[0]
+
     def diagnostics(self) -> list[ProcessDiagnostics]:
         own = self._process and self._process.diagnostics()
         return self._group.gather(own)[: self._job.processes]

@@ -174,6 +174,9 @@ class _Session(Session):
         began, stopped = zip(*self._call("merge_for_checkpoint"), strict=True)
         return max(stopped) - min(began)
 
+    def buffers(self, job: Job) -> dict[str, Array]:
+        return self._call("buffers")[0]
+
     def diagnostics(self) -> list[ProcessDiagnostics]:
         diagnostics = self._call("diagnostics")
         for found, waited in zip(diagnostics, self._end_waits, strict=True):

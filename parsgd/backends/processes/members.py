@@ -54,6 +54,9 @@ class _Member:
             barrier(self._start_barrier, self._parties)
         return time.perf_counter()
 
+    def buffers(self) -> dict[str, Array]:
+        return self._job.source.changed_buffers() if self._rank == 0 else {}
+
     def close(self) -> None:
         pass
 

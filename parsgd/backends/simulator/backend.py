@@ -158,9 +158,16 @@ class Simulator(Backend):
         work, ranks = job.work_per_row, np.arange(job.workers)
         read = (20 + 0.8 * work) * 1e-9 if self.read_seconds is None else self.read_seconds
         write = (5 + 0.8 * work) * 1e-9 if self.write_seconds is None else self.write_seconds
+        arithmetic = (read + write) / (work + _ROW_OVERHEAD) / _LANES
+        if not job.reads_rows:  # such a model may do any amount of work for each weight
+            arithmetic = 1.6e-9 / _LANES
+            batch = job.plan.batch_size
+            if self.read_seconds is None and (whole := job.source.batch_seconds(job.arrays, batch)):
+                # Each row is charged a write, but a batch makes only one.
+                read = (whole + write) / batch - write
         if not isinstance(self.job_times, str):
-            row = float(np.mean(self.job_times)) / job.plan.batch_size
-            read, write = row * (read / (read + write)), row * (write / (read + write))
+            factor = float(np.mean(self.job_times)) / job.plan.batch_size / (read + write)
+            read, write, arithmetic = factor * read, factor * write, factor * arithmetic
         slowdowns = np.ones(job.workers)
         if job.strategy.parallel:  # a slowed baseline would flatter every speed-up
             slowdowns[ranks >= job.workers - self.stragglers] = self.slowdown
@@ -178,7 +185,7 @@ class Simulator(Backend):
             line=float(LINE_BYTES * byte if is_remote else self.line_seconds),
             stream=byte if is_remote else 0.0,
             merge=float(self.merge_seconds),
-            arithmetic=(read + write) / (work + _ROW_OVERHEAD) / _LANES,
+            arithmetic=arithmetic,
             cache_bytes=float(self.cache_bytes or math.inf),
         )
 

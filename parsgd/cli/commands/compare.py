@@ -37,6 +37,7 @@ def compare(
     ] = None,
     seed: Annotated[int | None, Option(help="The first seed, and that of --holdout.")] = None,
     target_gap: Annotated[float | None, Option(help="The gap to time; 0.01 by default.")] = None,
+    target_loss: Annotated[float | None, Option(help="An objective to time instead.")] = None,
     tune_on: Annotated[str | None, Option(help="objective (the default) or validation.")] = None,
     min_seconds: Annotated[
         float | None, Option(help="Repeat shorter runs for so long; 0.1 by default.")
@@ -58,10 +59,10 @@ def compare(
 
     # The flags override the study file.
     values |= {"seed": seed, "seeds": seeds, "target_gap": target_gap, "tune_on": tune_on}
-    values["min_seconds"] = min_seconds
+    values |= {"min_seconds": min_seconds, "target_loss": target_loss}
     problem_options |= flags.given(values, [*flags.DATA, "seed"])
     options |= flags.given(
-        values, ["seeds", "target_gap", "tune_on", "min_seconds", *flags.EXECUTION]
+        values, ["seeds", "target_gap", "target_loss", "tune_on", "min_seconds", *flags.EXECUTION]
     )
     options |= flags.given_options(values)
     lists = dict(strategies=strategy, workers=workers, step=step, batch_size=batch_size, rule=rule)

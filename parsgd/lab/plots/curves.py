@@ -89,10 +89,10 @@ def convergence(
         heights += [values.min(), values.max()]
     if y in LOGARITHMIC or (y == "objective" and heights and 0 < 10 * min(heights) < max(heights)):
         ax.set_yscale("log")
-    if y == "gap":
-        ax.axhline(
-            study.reference.target_gap, color="#777777", linewidth=0.7, linestyle=(0, (2, 3))
-        )
+    reference = study.reference
+    level = reference.target_gap if reference.target_loss is None else reference.target_loss
+    if y == ("gap" if reference.target_loss is None else "objective"):
+        ax.axhline(level, color="#777777", linewidth=0.7, linestyle=(0, (2, 3)))
     log_spaced = any(entry["options"].get("spacing") == "log" for entry, _ in chosen)
     if ends and (log_spaced or 0 < 8 * min(ends) < max(ends)):
         ax.set_xscale("log", nonpositive="mask")

@@ -22,7 +22,7 @@ def axis_title(study: Study, name: str) -> str:
     timed = {
         "seconds": f"{clock}seconds",
         "throughput": f"samples per {clock}second",
-        "seconds_to_target": f"{clock}seconds to the target gap",
+        "seconds_to_target": f"{clock}seconds to {study.reference.target_in_words}",
     }
     title = timed.get(name) or _TITLES.get(name, metric_names.title(name))
     return title + (" (simulated)" if study.simulated and "speedup" in name else "")

@@ -1,0 +1,284 @@
+"""A PyTorch module as a `BatchModel`."""
+
+import contextlib
+import copy
+import functools
+import hashlib
+import math
+import pickle
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from parsgd.errors import OptionError, one_of
+from parsgd.kernels.compiler import Array
+from parsgd.models.base import Data, Layout, Sizes
+from parsgd.models.batch_model import STATE, Batch, BatchModel, buffers_among
+from parsgd.models.pytorch import copying, cost, state, vetting
+from parsgd.models.pytorch.library import borrowed, load_torch
+from parsgd.models.pytorch.working_copy import (
+    ItemBatch,
+    WorkingCopy,
+    converted,
+    forward,
+    scores_of,
+)
+
+
+def _digest(module: Any) -> str:
+    digest = hashlib.sha256()
+    for tensor in (*module.parameters(), *module.buffers()):
+        digest.update(state.as_array(tensor).tobytes())
+    return digest.hexdigest()[:12]
+
+
+def _layout(shapes: Mapping[str, Sequence[int]]) -> Layout:
+    layout, first = Layout(), 0
+    for name, shape in shapes.items():
+        layout[name] = slice(first, first := first + math.prod(shape)), tuple(shape)
+    return layout
+
+
+class Torch(BatchModel):
+    """A PyTorch module that maps a batch of rows to their scores. It is copied, and never changed.
+
+    Training starts from the module's parameters. Those with `requires_grad` are views of the run's
+    vector, in the order of `module.parameters()`. With `penalize="weights"`, parameters of one
+    dimension, such as biases and the gains of norms, have no penalty; "all" is like PyTorch's plain
+    `weight_decay`.
+
+    Each worker has buffers of its own. Evaluation is in eval mode, with the first worker's buffers,
+    except that the statistics of norms are found afresh from a fixed sample of the training rows.
+    """
+
+    module: Any
+    penalize: str = "weights"
+
+    def __post_init__(self) -> None:
+        torch, given = load_torch(), self.module
+        one_of("penalize", self.penalize, ("weights", "all"))
+        if not isinstance(given, torch.nn.Module):
+            raise OptionError(f"Torch needs an instance of torch.nn.Module, not {given!r}")
+        if any(map(torch.nn.parameter.is_lazy, given.parameters())):
+            raise OptionError("the module has lazy parameters; call it once on a batch first")
+        with borrowed():
+            module = copying.copy_of(given).cpu()
+            if not module.training:  # otherwise the parts that the user put in eval mode stay so
+                module.train()
+        if not (trained := state.trained_parameters(module)):
+            raise OptionError("the module has no parameter with requires_grad to train")
+        for name, parameter in trained.items():
+            if parameter.is_complex() or parameter.layout != torch.strided:
+                raise OptionError(f"the parameter {name} must be a dense tensor of real numbers")
+        object.__setattr__(self, "module", module)
+        self._given, self._digest = given, _digest(module)
+        self._layout = _layout({name: p.shape for name, p in trained.items()})
+        self._forget()
+
+    def _forget(self) -> None:
+        self._state: Mapping[str, Array] = {}  # what the copies start with
+        self._training: WorkingCopy | None = None
+        self._evaluation: tuple[Array, WorkingCopy] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        plain = {name: vars(self)[name] for name in ("penalize", "_digest", "_layout")}
+        return plain | {"module": copying.pickled(self.module)}
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        vars(self).update(stored, module=pickle.loads(stored["module"]), _given=None)
+        self._forget()
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        twin._forget()
+        return twin
+
+    def __deepcopy__(self, _: Any) -> Self:
+        return copy.copy(self)  # `module` never changes
+
+    def __repr__(self) -> str:
+        penalize = f", penalize={self.penalize!r}" if self.penalize != "weights" else ""
+        return f"Torch(<{type(self.module).__name__} {self._digest}>{penalize})"
+
+    # The vector.
+
+    def size(self, data: Data) -> int:
+        return max(at.stop for at, _ in self._layout.values())
+
+    def exempt(self, data: Data) -> tuple[tuple[int, int], ...]:
+        free = (at for at, shape in self._layout.values() if len(shape) < 2)
+        return tuple((at.start, at.stop) for at in free) if self.penalize == "weights" else ()
+
+    def parameter_layout(self, data: Data) -> Layout:
+        return dict(self._layout)
+
+    def initial(self, data: Data, sizes: Sizes, rng: np.random.Generator) -> Array:
+        parameters = state.trained_parameters(self.module).values()
+        return np.concatenate([state.as_array(parameter).ravel() for parameter in parameters])
+
+    def stored_options(self) -> dict[str, Any]:
+        shapes = {name: list(shape) for name, (_, shape) in self._layout.items()}
+        return {"parameters": shapes, "penalize": self.penalize}
+
+    def adopt(self, parts: Mapping[str, Array], options: Mapping[str, Any]) -> dict[str, Array]:
+        """Parameters are matched by name, whichever of them were frozen."""
+        given = buffers_among(parts)
+        for name, (at, shape) in _layout(options["parameters"]).items():
+            given[name] = parts["weights"][at].reshape(shape)
+        for name, parameter in self.module.named_parameters():
+            if name not in given or given[name].shape != parameter.shape:
+                found = f"has {name} of shape {given[name].shape}" if name in given else "lacks it"
+                raise OptionError(
+                    f"the module has the parameter {name} of shape {tuple(parameter.shape)}, but "
+                    f"the result was trained with one that {found}"
+                )
+        if unknown := [name for name in given if not state.holder_of(self.module, name)]:
+            raise OptionError(f"the result was trained with {unknown[0]}, which the module lacks")
+        weights = np.concatenate([given.pop(name).ravel() for name in self._layout])
+        return {"weights": weights} | {STATE + name: values for name, values in given.items()}
+
+    def study_identity(self) -> Any:
+        return self.penalize, copying.identity_of(self.module)
+
+    # Training.
+
+    def for_worker(self, buffers: Mapping[str, Array], dtype: Any) -> Self:
+        own = copy.copy(self)
+        own._training = WorkingCopy(self.module, dtype, buffers)
+        return own
+
+    def working_copy(self, dtype: Any) -> WorkingCopy:
+        """The copy that this worker trains."""
+        if self._training is None:
+            return WorkingCopy(self.module, dtype, self._state)
+        return self._training
+
+    def loss_and_gradient(self, w: Array, batch: Batch | ItemBatch) -> tuple[float, Any]:
+        out = np.empty_like(w) if batch.out is None else batch.out
+        if batch.training:
+            return self.working_copy(w.dtype).differentiate(w, batch, out), out
+        own, net = self._evaluating(w)
+        return net.differentiate(own.copy(), batch, out), out
+
+    def changed_buffers(self) -> dict[str, Array]:
+        return state.changed_state(self._training.module, self.module) if self._training else {}
+
+    def splits_batches(self) -> bool:
+        kind = load_torch().nn.modules.batchnorm._BatchNorm
+        return not any(isinstance(part, kind) and part.training for part in self.module.modules())
+
+    def bytes_of_worker(self) -> float:
+        return float(
+            sum(x.numel() * x.element_size() for x in state.untrained(self.module).values())
+        )
+
+    def seconds_for(self, w: Array, batch: Batch | ItemBatch) -> float:
+        net = WorkingCopy(self.module, w.dtype, {})
+        return cost.seconds_of(lambda: net.differentiate(w.copy(), batch, np.empty_like(w)))
+
+    def vet(self, batches: Sequence[Batch | ItemBatch], dtype: Any) -> None:
+        """On the user's own module if that can take these batches as it is, or else on a copy."""
+        module, wanted = self._given, getattr(load_torch(), np.dtype(dtype).name)
+        trained = [] if module is None else state.trained_parameters(module).values()
+        if not trained or any(p.dtype != wanted or not p.is_cpu for p in trained):
+            module = converted(copying.copy_of(self.module), dtype)
+        vetting.vet(module, dtype, batches)
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        with super().in_use(), borrowed():
+            yield
+
+    # Evaluation.
+
+    def _evaluating(self, w: Array) -> tuple[Array, WorkingCopy]:
+        """A new copy for each vector, since a module may merge weights as it enters eval mode."""
+        known = self._evaluation
+        if known is None or known[0].dtype != w.dtype or not np.array_equal(known[0], w):
+            with load_torch().inference_mode(False):
+                net = WorkingCopy(self.module, w.dtype, self._state)
+                net.point_at(w.copy())  # the caller's vector may be read-only
+                net.module.eval()
+            known = self._evaluation = w.copy(), net
+        return known
+
+    def evaluating(self, w: Array) -> Any:
+        """The module at these weights, in eval mode."""
+        return self._evaluating(w)[1].module
+
+    def loss(self, w: Array, batch: Batch | ItemBatch) -> float:
+        with load_torch().no_grad():
+            return forward(self.evaluating(w), batch).loss
+
+    def scores(self, w: Array, X: Any) -> Any:
+        with load_torch().no_grad():
+            return state.as_array(scores_of(self.evaluating(w), X.copy()))
+
+    def find_buffers(
+        self, w: Array, changed: Mapping[str, Array], batches: Iterable[Any]
+    ) -> dict[str, Array]:
+        net = WorkingCopy(self.module, w.dtype, changed)
+        found = {name: state.as_array(x) for name, x in state.untrained(net.module).items()}
+        if not (norms := state.running_norms(net.module)):
+            return found
+        net.point_at(w.copy())
+        net.module.eval()
+        for norm in norms.values():
+            norm.training = True
+            norm.reset_running_stats()
+        for seen, batch in enumerate(batches, 1):
+            for norm in norms.values():
+                norm.momentum = 1 / seen  # the plain mean of the batches
+            with load_torch().no_grad():
+                forward(net.module, batch)
+        for path, norm in norms.items():
+            found |= {name: state.as_array(x) for name, x in norm.named_buffers(path, False)}
+        return found
+
+    def use_buffers(self, buffers: Mapping[str, Array]) -> None:
+        is_same = buffers.keys() == self._state.keys()
+        if not (is_same and all(x is self._state[name] for name, x in buffers.items())):
+            self._state, self._evaluation = buffers, None
+
+    def module_at(self, w: Array, buffers: Mapping[str, Array]) -> Any:
+        """A copy for the user, in eval mode, whose parameters have memory of their own."""
+        with borrowed():
+            module = copying.copy_of(self.module)
+            state.load_state(module, buffers)
+            for name, parameter in state.trained_parameters(module).items():
+                at, shape = self._layout[name]
+                parameter.data.copy_(load_torch().tensor(w[at]).view(shape))
+            module.eval()
+        return module
+
+    # What the module needs of the data.
+
+    def doubts_about(self, targets: str) -> list[str]:
+        nn, last = load_torch().nn, self.module
+        while isinstance(last, nn.Sequential) and len(last):
+            last = last[-1]
+        if targets == "real" or not isinstance(last, nn.Sigmoid | nn.Softmax):
+            return []
+        return [
+            f"the module ends in {type(last).__name__}, but the loss needs raw scores; remove it"
+        ]
+
+    def wants_integers(self) -> bool:
+        kinds = load_torch().nn.Embedding, load_torch().nn.EmbeddingBag
+        return any(isinstance(part, kinds) for part in self.module.modules())
+
+    @functools.cached_property
+    def precision(self) -> str:
+        """The one type of the trained parameters, for a problem that has no type of its own."""
+        trained = state.trained_parameters(self.module)
+        kinds = {name: str(p.dtype).removeprefix("torch.") for name, p in trained.items()}
+        first = next(iter(kinds.values()))
+        for name, kind in kinds.items():
+            if kind != first or kind not in ("float32", "float64"):
+                raise OptionError(
+                    f"the parameter {name} is {kind}, but the trained parameters must all be "
+                    "float32 or all float64; call module.float(), and autocast in the loss"
+                )
+        return first

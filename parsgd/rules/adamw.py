@@ -1,0 +1,27 @@
+from typing import Any
+
+from parsgd.errors import real_number
+from parsgd.kernels.compiler import Index, Real
+from parsgd.rules.adam import Adam
+
+
+class AdamW(Adam):
+    """Adam with decoupled weight decay: each update also does w ← w − step·weight_decay·w.
+
+    Weights that have no penalty, such as biases, do not decay. The decay is no part of the
+    objective, so the run ends a little away from that objective's optimum.
+
+    Loshchilov and Hutter (2019).
+    """
+
+    weight_decay: float = 0.01
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        real_number("weight_decay", self.weight_decay, least=0)
+
+    def direction(self, state: Any, j: Index, gradient: Real) -> tuple[Real, Real]:
+        mean, factor = self.moments(state, j, gradient)
+        if state.is_penalised(j):
+            mean += self.weight_decay * state.weight(j) / factor
+        return mean, factor
