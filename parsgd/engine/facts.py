@@ -113,6 +113,8 @@ class Spectrum(NamedTuple):
 class Curvature:
     """The curvature of one row's loss and of the mean loss, which bounds the step size."""
 
+    local_gain = 2.0  # a multiple of `step` that stays stable where several workers are averaged
+
     def __init__(self, of_row: float, find_of_mean: Callable[[], float]) -> None:
         self._of_row, self._find_of_mean = of_row, functools.cache(find_of_mean)
 

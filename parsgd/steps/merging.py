@@ -28,7 +28,7 @@ def for_averaging(
     if within_lag(steps, batch_size, facts, curvature) < steps:  # the compressor cannot keep up
         return steps, curvature.step(batch_size)
     together = step_of_one_batch(batch_size, workers, facts, curvature)
-    local = 2 * curvature.step(batch_size)
+    local = curvature.local_gain * curvature.step(batch_size)
     if local < together and batch_size == 1 and facts.model.linear:
         local = _stable_for_a_round(facts, curvature, steps)
     return steps, min(together, local)

@@ -1,6 +1,6 @@
 """The automatic step of a model in Python, whose curvature no formula gives.
 
-One worker takes a hundred batches at each of several constant steps, with the run's rule, batch
+One worker takes a hundred batches at each of several steps, with the run's rule, batch
 size and staleness. The run takes the largest step that does nearly as well as the best, with a
 margin against collapse. A network is fragile at its start, so the run warms up to it.
 """
@@ -30,6 +30,7 @@ from parsgd.rules import SGD
 
 _BATCHES, _FEWEST_ROWS, _MOST_ROWS, _LARGEST_BATCH = 100, 1024, 25_600, 1024
 _LONGEST_DELAY = 8  # beyond this, the step is taken to fall like 1 / staleness
+_SHORT_DELAY = 3
 _POWERS = range(-44, 13)  # of 2, as multiples of the first guess
 
 
@@ -62,17 +63,33 @@ class Trials:
 
     def _search(self, job: Job, delay: int) -> float:
         guess = job.rule.auto_step(0.125, 0.02)
-        ends = functools.cache(lambda power: _trial(job, self.risk, guess * 2.0**power))
-        before = _trial(job, self.risk, 0)
-        power = _choose(ends, before, self.decays)
-        # A longer delay from a cold start is harsher than the run, and so needs no margin.
-        if delay < 2 and not before - ends(power + 1) > (before - ends(power)) / 2:
-            power -= 1
-        return guess * 2.0**power
+        before = _trial(job, self.risk, None)
+
+        @functools.cache
+        def end(power: float) -> float:
+            curve = Curve(guess * 2.0**power)
+            if delay > 1:
+                # Stale updates make the objective swing, so that its last value would be luck.
+                # This trial warms up and then calms down, as the run will.
+                share = job.rows / job.samples
+                curve = curve._replace(warming=5 * share, cold=0.1)
+                curve = curve._replace(ending=0.75 * share, is_straight=True)
+            return _trial(job, self.risk, curve)
+
+        if delay > 1:
+            return guess * 2.0 ** _choose_for_staleness(end, before)
+        power = _choose(end, before, self.decays)
+        # The step must be at most half of the largest that keeps half of the progress.
+        for above in (1, 0.5):
+            if before - end(power + above) > (before - end(power)) / 2:
+                return guess * 2.0 ** (power + above - 1)
+        return guess * 2.0 ** (power - 1)
 
 
 class TriedCurvature(Curvature):
     """Answers a strategy's questions about the step by trial runs, when they are first asked."""
+
+    local_gain = math.sqrt(2)  # at twice its probed step, one worker often collapses
 
     def __init__(self, trials: Trials, batch_size: int = 1) -> None:
         self._trials, self._batch = trials, min(batch_size, _LARGEST_BATCH)
@@ -95,7 +112,13 @@ class TriedCurvature(Curvature):
         serial = self._trials.step(self._batch, 0)
         if not delay:
             return serial * gain
-        stale = self._trials.step(self._batch, delay, serial)
+        most = serial
+        if delay > _SHORT_DELAY:
+            # Trials with long delays are erratic. Stability falls like 1 / delay, from about half
+            # of the serial step at a short one.
+            short = min(serial / 2, self._trials.step(self._batch, _SHORT_DELAY))
+            most = short * _SHORT_DELAY / delay
+        stale = self._trials.step(self._batch, delay, most)
         return stale * gain / max(1, staleness / _LONGEST_DELAY)
 
 
@@ -127,13 +150,13 @@ def _job(facts: Facts, batch_size: int, delay: int) -> Job:
     return with_fixed_delay(job, delay) if delay else job
 
 
-def _trial(job: Job, risk: Risk, step: float) -> float:
-    """The objective on a sample of the rows after a trial at this step, or with 0 before any."""
+def _trial(job: Job, risk: Risk, curve: Curve | None) -> float:
+    """The objective on a sample of the rows after a trial with these steps, or before any."""
     w = risk.initial(0)
     with risk.in_use(), np.errstate(all="ignore"):
         risk.carry({})
-        if step:  # each trial has a model of its own, since one that diverges spoils its buffers
-            job = dataclasses.replace(job, curve=Curve(step), source=risk.source())
+        if curve:  # each trial has a model of its own, since one that diverges spoils its buffers
+            job = dataclasses.replace(job, curve=curve, source=risk.source())
             process = Process(job, 0, job.variables(w, np.zeros), Communicator())
             process.resume(job.samples)
             w = process.weights
@@ -142,7 +165,20 @@ def _trial(job: Job, risk: Risk, step: float) -> float:
     return value if math.isfinite(value) else math.inf
 
 
-def _choose(end: Callable[[int], float], before: float, decays: bool) -> int:
+def _choose_for_staleness(end: Callable[[float], float], before: float) -> float:
+    """Half of the smallest step that does nearly as well as the best.
+
+    A run stays at its largest step for longer than a trial does, and so has more chances to
+    collapse. The range between slow and collapsed is narrow, so half powers are tried too.
+    """
+    coarse = _choose(end, before, False)
+    powers = [coarse + half / 2 for half in range(-2, 2)]
+    best = min(map(end, powers))
+    nearly = best + max(0.0, min(0.1 * (before - best), 0.05 * abs(best)))
+    return next(power for power in powers if end(power) <= nearly) - 1
+
+
+def _choose(end: Callable[[float], float], before: float, decays: bool) -> int:
     """The step to take, as a power of 2. `end` gives the objective after a trial of one."""
     downwards = range(0, _POWERS.start - 1, -4)
     best = next((power for power in downwards if end(power) < before < math.inf), None)

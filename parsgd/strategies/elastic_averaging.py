@@ -73,8 +73,9 @@ class ElasticAveraging(RoundStrategy):
         # The centre moves only part of the way in each exchange, so it needs several per epoch.
         steps = min(periods.affordable_steps(facts, batch), facts.shards.visits(0) // (8 * batch))
         steps = periods.within_lag(max(1, steps), batch, facts, curvature)
+        together = curvature.step(batch * (facts.workers + 1))
         return Plan(
-            step=min(curvature.step(batch * (facts.workers + 1)), 2 * curvature.step(batch)),
+            step=min(together, curvature.local_gain * curvature.step(batch)),
             batch_size=batch,
             local_steps=periods.chosen(self.local_steps, steps),
             settings={"alpha": 0.9 / facts.workers if self.alpha == "auto" else self.alpha},
