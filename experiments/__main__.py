@@ -20,10 +20,12 @@ from experiments import (
     period,
     reviews,
     scaling,
+    slow_links,
 )
 from experiments.common import RESULTS, Setup
 
 STUDIES = passes, convergence, scaling, period, locking, overlap, many_workers, communication
+FULL_STUDIES = network, slow_links
 METHOD = (
     "Unless an answer says otherwise, the problems are L2-penalised linear models without an "
     "intercept. The gap is (objective − optimum) / (start − optimum), with the optimum from a "
@@ -49,7 +51,9 @@ def main() -> None:
     arguments.add_argument("--out", type=Path, help="another folder than results/")
     arguments.add_argument("--only", nargs="+", help="the studies to run, such as network")
     given = arguments.parse_args()
-    known = {s.__name__.partition(".")[2]: s for s in (*STUDIES, *[network] * given.full)}
+    known = {
+        s.__name__.partition(".")[2]: s for s in STUDIES + (FULL_STUDIES if given.full else ())
+    }
     if unknown := set(given.only or ()) - known.keys():
         arguments.error(f"no study is named {min(unknown)}; there are {', '.join(known)}")
     if given.only and not (given.full or given.out):

@@ -9,6 +9,7 @@ from . import (
 from .backends import MPI as MPI, Processes as Processes, Simulator as Simulator
 from .compressors import (
     Compressor as Compressor,
+    PowerSGD as PowerSGD,
     Quantize as Quantize,
     RandomK as RandomK,
     TopK as TopK,
@@ -77,9 +78,12 @@ from .strategies import (
     BufferedHogwild as BufferedHogwild,
     CurvatureMerge as CurvatureMerge,
     Cyclades as Cyclades,
+    DiLoCo as DiLoCo,
     DualAscent as DualAscent,
     ElasticAveraging as ElasticAveraging,
+    FedBuff as FedBuff,
     Federated as Federated,
+    Gossip as Gossip,
     GradientDescent as GradientDescent,
     Hogwild as Hogwild,
     Locked as Locked,

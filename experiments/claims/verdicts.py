@@ -16,6 +16,7 @@ from experiments.claims import (  # noqa: F401  (they fill CLAIMS)
     rounds,
     rules,
     scheduling,
+    slow_links,
     staleness,
 )
 from experiments.claims.common import CLAIMS, Trial
@@ -32,7 +33,7 @@ one at most, and its control never showed the effect. The figures and pictures a
 
 Runs are simulated and repeatable, except the one that says "real workers". A verdict holds for one
 small problem in `experiments/claims/`; it does not prove or refute the paper. The claims are
-paraphrased, and those of Levin and May, Stich, Chen and Ho are taken at second hand, as
+paraphrased, and those of Levin and May, Stich, Chen, Ho, Douillard, Reddi, Nguyen, Lian, Nedić and Vogels are taken at second hand, as
 are FedAvg's weights and SVRG's period.
 
 | Claim | Source | Test | Measured | Held | Control | Effect in the control | Verdict |

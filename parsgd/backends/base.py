@@ -29,7 +29,7 @@ class Merge(NamedTuple):
 
     @classmethod
     def of_all_reduce(cls, job: Job, seconds: float) -> "Merge":
-        return cls(seconds, job.workers * job.size * job.dtype.itemsize, 1)
+        return cls(seconds, len(job.evaluated) * job.size * job.dtype.itemsize, 1)
 
 
 class Snapshot(NamedTuple):
@@ -78,9 +78,10 @@ def round_snapshot(job: Job, vectors: Array, merge: Callable[[], float]) -> Snap
     `vectors` has a row for each process. `merge` must put the mean into one more row, the last,
     and return the seconds that this took.
     """
-    disagreement = mean_squared_spread(vectors[: job.workers])
-    if job.strategy.has_server or disagreement == 0:
-        return Snapshot(vectors[job.processes - 1, : job.size].copy(), disagreement)
+    disagreement = mean_squared_spread(vectors[job.plan.evaluated or slice(job.workers)])
+    if job.evaluates_server or disagreement == 0:
+        holder = job.workers if job.evaluates_server else job.evaluated[0]
+        return Snapshot(vectors[holder, : job.size].copy(), disagreement)
     cost = Merge.of_all_reduce(job, merge())
     return Snapshot(vectors[-1, : job.size].copy(), disagreement, cost)
 
@@ -117,8 +118,8 @@ class Session:
         raise NotImplementedError
 
     def buffers(self, job: Job) -> dict[str, Array]:
-        """What the first worker's model has changed by itself."""
-        return job.source.changed_buffers()
+        """What the first evaluated worker's model has changed by itself."""
+        return job.source.changed_buffers(job.key_of(job.evaluated[0]))
 
     def diagnostics(self) -> list[ProcessDiagnostics]:
         raise NotImplementedError

@@ -1,5 +1,6 @@
 """Compressors make the updates of a round-based strategy smaller. Each is one short file."""
 
+from parsgd.compressors.power_sgd import PowerSGD
 from parsgd.compressors.quantize import Quantize
 from parsgd.compressors.random_k import RandomK
 from parsgd.compressors.top_k import TopK

@@ -23,7 +23,7 @@ from parsgd.support.values import is_built_in
 
 def batches_of(job: Job, rank: int) -> Batches:
     """Where a process adds up its batches."""
-    key = int(np.random.SeedSequence([job.seed, rank, 2]).generate_state(1)[0])
+    key = job.key_of(rank)
     return job.source.batches(job.arrays, job.penalty, job.rule, job.plan.batch_size, key)
 
 

@@ -4,11 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from parsgd.engine.compression import Combine
 from parsgd.engine.job import Job
 from parsgd.engine.messages import Compressed
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
+from parsgd.models.base import Layout
 from parsgd.problem.gradients import Gradient
+
+
+def _values(update: Array) -> Array:
+    return np.ravel(update.values if isinstance(update, Gradient) else update)
 
 
 class Codec:
@@ -18,6 +24,7 @@ class Codec:
         self.compressor, self._job = job.compressor, job
         self._rng: Any = self.compressor and np.random.default_rng([job.seed, rank, 3])
         self._memories: dict[Any, Array] = {}
+        self._started: dict[tuple[Any, int], Any] = {}  # by an update's name and size
         # Without an intercept, its places at the start of the vector are no part of an update.
         outputs = job.arrays.objective.data.outputs
         self._idle = 0 if job.intercept or job.counts[:outputs].any() else outputs
@@ -28,20 +35,52 @@ class Codec:
         The memory is kept as a change of the weights. So a part of a gradient that is sent late
         still has the step size that it was due.
         """
-        compressor, is_gradient = self.compressor, isinstance(update, Gradient)
-        if compressor is None or (is_gradient and compressor.is_lossless):
+        is_gradient = isinstance(update, Gradient)
+        if self.compressor is None or (is_gradient and self.compressor.is_lossless):
             return update
-        values = np.ravel(update.values if isinstance(update, Gradient) else update)
-        whole = values.astype(self._job.dtype)
-        remembers = compressor.error_feedback and worth > 0
-        if remembers:
-            whole += self._memories.get(name, 0) / worth
-        idle = self._idle if whole.size == self._job.size and not whole[: self._idle].any() else 0
-        content = compressor.encode(whole[idle:].copy(), self._rng)
+        whole = self._with_memory(update, name, worth)
+        own, idle = self._own(name, whole.size), 0
+        # One that was given the layout needs every entry in its place.
+        if (
+            own is self.compressor
+            and whole.size == self._job.size
+            and not whole[: self._idle].any()
+        ):
+            idle = self._idle
+        content = own.encode(whole[idle:].copy(), self._rng)
         message = Compressed(content, whole.size, idle, int(update[-1]) if is_gradient else None)
-        if remembers:
+        if self._remembers(worth):
             self._memories[name] = (worth * (whole - self._decoded(message))).astype(whole.dtype)
         return message
+
+    def can_all_reduce(self, update: Array) -> bool:
+        return hasattr(self._own(None, _values(update).size), "all_reduce")
+
+    async def all_reduce(self, update: Array, worth: float, combine: Combine) -> Array:
+        """The merged values, for a compressor whose messages can be added on their way."""
+        whole = self._with_memory(update, None, worth)
+        merged, sent = await self._own(None, whole.size).all_reduce(whole.copy(), combine)
+        if self._remembers(worth):
+            self._memories[None] = (worth * (whole - sent)).astype(whole.dtype)
+        return merged
+
+    def _own(self, name: Any, size: int) -> Any:
+        if (name, size) not in self._started:
+            job = self._job
+            assert self.compressor is not None
+            layout = job.layout if size == job.size else Layout(update=(slice(0, size), (size,)))
+            common = np.random.default_rng([job.seed, 7])
+            self._started[name, size] = self.compressor.start(layout, common)
+        return self._started[name, size]
+
+    def _remembers(self, worth: float) -> bool:
+        return self.compressor is not None and self.compressor.error_feedback and worth > 0
+
+    def _with_memory(self, update: Array, name: Any, worth: float) -> Array:
+        whole = _values(update).astype(self._job.dtype)
+        if self._remembers(worth):
+            whole += self._memories.get(name, 0) / worth
+        return whole
 
     def decompress(self, message: Any) -> Any:
         if not isinstance(message, Compressed):
@@ -52,9 +91,8 @@ class Codec:
         return job.source.gradient_of(values, message.rows, job.arrays, job.rows)
 
     def _decoded(self, message: Compressed) -> Array:
-        assert self.compressor is not None
         size = message.size - message.idle
-        values = np.asarray(self.compressor.decode(message.content, size))
+        values = np.asarray(self._own(None, message.size).decode(message.content, size))
         if values.shape != (size,):
             name = type(self.compressor).__name__
             raise OptionError(f"{name}.decode must return {size} numbers, not {values.shape}")

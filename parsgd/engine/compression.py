@@ -1,13 +1,18 @@
 """The interface of a compressor."""
 
 import dataclasses
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import numpy as np
 
 from parsgd.errors import OptionError, flag
 from parsgd.kernels.compiler import Array
+from parsgd.models.base import Layout
 from parsgd.support.values import Value
+
+# Returns the mean or sum of all workers' arrays, by one all-reduce.
+Combine = Callable[[list[Array]], Awaitable[list[Array]]]
 
 
 class Compressor(Value):
@@ -17,6 +22,15 @@ class Compressor(Value):
     """
 
     error_feedback: bool = dataclasses.field(default=True, kw_only=True)
+
+    def start(self, layout: Layout, rng: np.random.Generator) -> Any:
+        """Return what compresses for one process in one run, if that needs state or the layout.
+
+        `rng` gives every process the same numbers. The object needs `encode` and `decode`. If it
+        also has `async def all_reduce(update, combine)`, workers merge through that. It returns the
+        merged update, and the part of its own update that this stands for.
+        """
+        return self
 
     def encode(self, update: Array, rng: np.random.Generator) -> Any:
         """Return the message for a vector: an array, a number, or a tuple of those."""
@@ -34,6 +48,11 @@ class Compressor(Value):
     @property
     def lag(self) -> float:
         """About how many messages even a large entry waits, which limits the automatic step."""
+        return 0.0
+
+    @property
+    def passes(self) -> float:
+        """The passes over an update that a simulator charges for compressing it."""
         return 0.0
 
     @property

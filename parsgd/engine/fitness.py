@@ -1,11 +1,14 @@
 """Whether a rule, and the quicker form of the penalty, suit a strategy's plan."""
 
+import dataclasses
+
 from parsgd.engine.facts import Facts
 from parsgd.engine.job import needs_batches
 from parsgd.engine.plan import Plan
+from parsgd.engine.rule_vetting import check_state_use
 from parsgd.engine.strategy import Strategy
 from parsgd.engine.task import BLOCK
-from parsgd.errors import OptionError
+from parsgd.errors import OptionError, whole_number
 from parsgd.models.linear import Linear, Multinomial
 
 _MOST_SHRINKAGE = 60  # in an epoch; with more, rare weights would become subnormal
@@ -43,6 +46,21 @@ def check_rule(facts: Facts, strategy: Strategy, plan: Plan) -> None:
                 f"{name} moves every weight, but {type(strategy).__name__} writes only those of "
                 "one sparse row; use dense data, or a strategy with batch_size above 1"
             )
+
+
+def settled(facts: Facts, strategy: Strategy, plan: Plan) -> Plan:
+    """The plan with its outer rule and its evaluated workers checked, and in their proper form."""
+    if (rule := plan.outer_rule) is not None:
+        if rule.remembers_rows or rule.sees_rows:
+            raise OptionError(f"{rule!r} needs single rows, but an outer step has only a vector")
+        check_state_use(rule, facts.dtype)
+        plan = dataclasses.replace(plan, outer_rule=rule.for_model(facts.model, facts.dtype))
+    if plan.evaluated is not None:
+        ranks = {whole_number("an evaluated rank", r, 0, facts.workers - 1) for r in plan.evaluated}
+        if not ranks or not strategy.in_rounds:
+            raise OptionError("a plan's `evaluated` names one or more workers of a round strategy")
+        plan = dataclasses.replace(plan, evaluated=sorted(ranks))
+    return plan
 
 
 def suits_scale(facts: Facts, strategy: Strategy, plan: Plan, step: float) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -137,8 +138,23 @@ class Job(Facts):
         is_needed = self.follows_the_quick or self.adapts_locally
         return is_needed and self.workers > 1 and self.shards.can_deal
 
+    @property
+    def evaluated(self) -> Sequence[int]:
+        """The workers whose weights and buffers a checkpoint takes, unless it takes a server's."""
+        return self.plan.evaluated or range(self.workers)
+
+    @property
+    def evaluates_server(self) -> bool:
+        return self.strategy.has_server and self.plan.evaluated is None
+
+    def key_of(self, rank: int) -> int:
+        """What the random numbers of a process's batches follow from."""
+        return int(np.random.SeedSequence([self.seed, rank, 2]).generate_state(1)[0])
+
     def share_of_mean(self, rank: int) -> float:
         """What a worker's weights count for, when a checkpoint needs the mean of all."""
+        if self.plan.evaluated is not None and rank not in self.plan.evaluated:
+            return 0.0
         importance = self.shards.importance(rank) if self.strategy.weighs_shards else 1
         return self.shards.visits(rank) * importance / self.rows
 

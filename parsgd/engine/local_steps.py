@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from parsgd.engine.assembly import batches_of, build_task
 from parsgd.engine.batches import LocalBatch, ShownBatch, apply_batch, descend_in_batches
 from parsgd.engine.corrections import STEP_SUM, CorrectedRow, catch_up_all
 from parsgd.engine.job import Job, Variables
-from parsgd.engine.probe import NoProbe, Probe
+from parsgd.engine.probe import STALENESS_BINS, STALENESS_SUM, NoProbe, Probe
 from parsgd.engine.scale import DIVISOR, ScalePenalty, fold_divisor, resume_at
 from parsgd.engine.task import BLOCK, LIMIT, NEXT, descend
 from parsgd.errors import OptionError
@@ -146,6 +146,12 @@ class LocalSteps:
 
     def discard_gradient(self) -> None:
         self._batches.discard()
+
+    def count_stale(self, stalenesses: Iterable[int]) -> None:
+        if isinstance(probe := self.task.probe, Probe):
+            for staleness in stalenesses:
+                probe.histogram[min(staleness, STALENESS_BINS - 1)] += 1
+                probe.totals[STALENESS_SUM] += staleness
 
     def remember(self, version: int, reader: Any = None) -> None:
         """Keep the weights for a gradient that will be stale. A `reader` keeps only its latest."""

@@ -11,7 +11,8 @@ from parsgd.engine.job import Job
 from parsgd.engine.ledger import Ledger
 from parsgd.engine.local_steps import LocalSteps
 from parsgd.engine.messages import message_bytes
-from parsgd.errors import DeadlockError, real_number, whole_number
+from parsgd.engine.outer_rule import OuterRule
+from parsgd.errors import DeadlockError, OptionError, real_number, whole_number
 from parsgd.kernels.compiler import Array
 from parsgd.models.base import Layout
 from parsgd.problem.gradients import Gradient
@@ -49,6 +50,9 @@ class Peer:
         self.reported: dict[str, Any] = {}  # a strategy's own measurements, for the diagnosis
         self._local, self._ledger, self._comm = local, ledger, comm
         self._codec = Codec(job, rank)
+        self._outer: OuterRule | None = None
+        if job.plan.outer_rule and (rank == job.workers or not job.strategy.has_server):
+            self._outer = OuterRule(job.plan.outer_rule, job, self.weights)
         self._processes, self._idle_exchanges = job.processes, 0
         self._has_computed = rank < job.workers
         self._is_mid_round = False
@@ -63,15 +67,28 @@ class Peer:
         """Tell a simulator of the strategy's own arithmetic: one pass over so many numbers."""
         self._comm.spend_on_arithmetic(real_number("numbers", numbers, least=0))
 
+    def descend(self, gradient: Array, step: float) -> None:
+        """Let the plan's `outer_rule` move the weights, as if this vector were their gradient."""
+        if self._outer is None:
+            raise OptionError(
+                "`descend` needs a plan with an outer_rule, and is for the server if any"
+            )
+        self._outer.descend(gradient, step)
+
     def compress(self, update: Array, name: Any = None) -> Any:
         """The message for a change of the weights or a gradient, by the strategy's `compress`.
 
         Error feedback keeps one memory for each `name`. With no compressor this is the update.
         """
-        worth = 1.0
-        if self._codec.compressor and isinstance(update, Gradient):
-            worth = self._worth_of(update)
-        return self._codec.compress(update, name, worth)
+        if self._codec.compressor is None:
+            return update
+        return self._codec.compress(update, name, self._begin_compressing(update))
+
+    def _begin_compressing(self, update: Array) -> float:
+        """Charge for the arithmetic, and return the update's worth."""
+        assert self._codec.compressor is not None
+        self.spend(self._codec.compressor.passes * self.weights.size)
+        return self._worth_of(update) if isinstance(update, Gradient) else 1.0
 
     def _worth_of(self, gradient: Gradient) -> float:
         """What an entry of this gradient will move a weight by, as far as this process knows."""

@@ -2,12 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from parsgd.errors import one_of, real_number, whole_number
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.sampling import SAMPLINGS
+from parsgd.rules import Rule
 
 if TYPE_CHECKING:  # workers start sooner without SciPy
     from parsgd.problem.risk import Risk
@@ -46,6 +47,8 @@ class Plan:
     exchanges_gradients: bool = False  # whether anyone calls `gradient` or `apply`
     active_workers: int | None = None  # how many train at a time, if not all of them
     waits_for_slowest: bool = False  # whether a server lets a slow worker count as often as others
+    evaluated: Sequence[int] | None = None  # the workers whose mean weights checkpoints evaluate
+    outer_rule: Rule | None = None  # the rule that `descend` applies
     # Given the job and a worker's task, this returns what `train` calls in place of SGD's loop.
     local_loop: Callable[..., Callable[[], None]] | None = None
     numbers_per_row: int = 0  # which such a loop keeps in `task.state.slopes`

@@ -1,5 +1,6 @@
 """What the coroutine `serve` of a round-based strategy can do, on any back end."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -67,8 +68,12 @@ class Server(Peer):
         await self.record(int(gradient[-1]))
 
     @must_be_awaited
-    async def record(self, rows: int) -> None:
-        """Count rows whose updates are now in the weights. May pause for a checkpoint."""
+    async def record(self, rows: int, stalenesses: Iterable[int] = ()) -> None:
+        """Count rows whose updates are now in the weights. May pause for a checkpoint.
+
+        The staleness of each of those updates, if given, goes into the diagnosis.
+        """
+        self._local.count_stale(stalenesses)
         self.samples += rows
         if self._granted and self.samples >= self._granted + self.rows:
             raise OptionError(

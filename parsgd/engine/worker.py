@@ -204,12 +204,35 @@ class Worker(Peer):
         message = self.compress(array)
         array[...] = (await self._gather((weight, message), message, combine)).reshape(array.shape)
 
+    async def _reduce_factors(self, array: Array, weight: float, mean: bool) -> None:
+        """The compressor makes its own all-reduces. A gradient's rows travel along with them."""
+        is_gradient = isinstance(array, Gradient)
+        own_rows = rows = float(array[-1]) if is_gradient else 0.0
+
+        async def combine(parts: list[Array]) -> list[Array]:
+            nonlocal rows
+            if not parts:
+                return []
+            joined = np.concatenate([*map(np.ravel, parts), [own_rows]], dtype=parts[0].dtype)
+            size = joined[:-1].nbytes if self.workers > 1 else 0
+            self._count_exchange(size)
+            await self._comm.all_reduce(joined, weight, mean, size)
+            *pieces, (rows,) = np.split(joined, np.cumsum([part.size for part in parts]))
+            return [piece.reshape(part.shape) for piece, part in zip(pieces, parts, strict=True)]
+
+        merged = await self._codec.all_reduce(array, self._begin_compressing(array), combine)
+        if is_gradient:
+            merged = self.job.source.gradient_of(merged, round(rows), self.job.arrays, self.rows)
+        array[...] = merged.reshape(array.shape)
+
     def _all_reduce(
         self, array: Array, weight: float, mean: bool, compressed: bool
     ) -> Awaitable[None]:
         if getattr(array, "dtype", None) not in _REAL or not array.flags.c_contiguous:
             raise OptionError("only contiguous float32 or float64 arrays can be averaged or summed")
         if compressed and self._codec.compressor:
+            if self._codec.can_all_reduce(array):
+                return self._reduce_factors(array, weight, mean)
             return self._reduce_compressed(array, weight, mean)
         size = message_bytes(array, self.weights.itemsize) if self.workers > 1 else 0
         self._count_exchange(size)

@@ -80,7 +80,9 @@ def parse_all(kind: str, text: Any) -> list[Any]:
 def _value(key: str, text: str) -> Any:
     if text.startswith("(") and text.endswith(")"):
         return [scalar(item) for item in re.split(r"[,\s]+", text[1:-1].strip()) if item]
-    inner = {"rule": "rule", "schedule": "step", "compress": "compress"}.get(key)
+    inner = {"rule": "rule", "server_rule": "rule", "schedule": "step", "compress": "compress"}.get(
+        key
+    )
     return parse(inner, text) if inner else scalar(text)
 
 

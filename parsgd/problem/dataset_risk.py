@@ -6,6 +6,7 @@ import functools
 import hashlib
 import math
 import pickle
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from parsgd.data import labels as labelling
 from parsgd.data.matrix import Prepared
-from parsgd.errors import DataError, OptionError, number_or_word
+from parsgd.errors import DataError, OptionError, ParsgdWarning, number_or_word
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.rows import DenseRows
 from parsgd.kernels.sampling import MAX_ROWS
@@ -184,11 +185,20 @@ class DatasetRisk(BatchRisk):
         return self.model, self.feed, self.test, self.metrics
 
     def vet(self) -> None:
-        if "vetted" not in self.derived and self.test:
+        if "vetted" in self.derived:
+            return
+        super().vet()
+        for doubt in self.model.doubts_about_modes():
+            warnings.warn(doubt, ParsgdWarning, stacklevel=3)
+        if test := self.test:
             with self.in_use():
                 self.model.use_buffers({})
-                self._metrics_on(self.initial(0), self.test, self.test.sample(2))
-        super().vet()
+                trial = functools.partial(self._metrics_on, self.initial(0), test, test.sample(2))
+                if self.model.calls_original(trial):
+                    raise OptionError(
+                        "metrics calls your own module, which stays untrained; it must call the "
+                        "module that it is given"
+                    )
 
     def own_metrics(self, w: Array) -> dict[str, float]:
         if self.test is None:

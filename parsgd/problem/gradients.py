@@ -123,8 +123,8 @@ class GradientSource(Protocol):
     def batches(self, arrays: Arrays, penalty: Penalty, rule: Rule, rows: int, key: int) -> Batches:
         """For batches of up to so many `rows`. Their random numbers follow from `key`."""
 
-    def changed_buffers(self) -> dict[str, Array]:
-        """What the model of this process's first worker has changed by itself."""
+    def changed_buffers(self, key: int) -> dict[str, Array]:
+        """What the model behind the `batches` of this key has changed by itself."""
 
     def batch_seconds(self, arrays: Arrays, rows: int) -> float | None:
         """The model's own estimate of the time of one gradient, if it has one."""

@@ -27,6 +27,8 @@ def as_parts(given: Any, intercept: bool, dtype: Any) -> dict[str, Array]:
     if isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]):
         given = {"weights": given[0], "intercept": given[1]}
     parts = given if isinstance(given, Mapping) else {"weights": given}
+    if "weights" not in parts and any(hasattr(part, "detach") for part in parts.values()):
+        raise OptionError("load a state dict into the module before you make the problem")
     buffers = {name: np.asarray(x) for name, x in parts.items() if str(name).startswith(STATE)}
     try:
         parts = {

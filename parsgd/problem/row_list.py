@@ -218,9 +218,9 @@ class PythonBatches:
         sums = RowList(id(self._callbacks[key]), key, listed, counts, totals, edges)
         return _ListedBatches(sums, self._callbacks[key])
 
-    def changed_buffers(self) -> dict[str, Array]:
-        first = next(iter(self._callbacks.values()), None)
-        return first.model.model.changed_buffers() if first else dict(self.buffers)
+    def changed_buffers(self, key: int) -> dict[str, Array]:
+        own = self._callbacks.get(key)
+        return own.model.model.changed_buffers() if own else {}
 
     def batch_seconds(self, arrays: Arrays, rows: int) -> float | None:
         some = self._some_rows(arrays, min(rows, EVALUATED_ROWS))

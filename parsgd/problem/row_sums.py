@@ -155,7 +155,7 @@ class CompiledRows:
         size, clip = arrays.counts.size, rule.largest_norm or 0.0
         return _SummedBatches(RowSums.create(size, rule.moves_every_weight, clip))
 
-    def changed_buffers(self) -> dict[str, Array]:
+    def changed_buffers(self, key: int) -> dict[str, Array]:
         return {}
 
     def batch_seconds(self, arrays: Arrays, rows: int) -> float | None:

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, ClassVar
 
 from parsgd.errors import real_number
 from parsgd.kernels.compiler import Index, Real
@@ -15,6 +15,8 @@ class AdamW(Adam):
     """
 
     weight_decay: float = 0.01
+
+    command: ClassVar[str] = "adamw"
 
     def __post_init__(self) -> None:
         super().__post_init__()

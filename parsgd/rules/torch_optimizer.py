@@ -80,6 +80,11 @@ class TorchOptimizer(Rule):
                 f"this {name} has parameters that are not the module's; TorchOptimizer's function "
                 "must use the module that it is given, which is a copy of yours"
             )
+        if any("initial_lr" in group for group in optimizer.param_groups):
+            raise OptionError(
+                f"this {name} has a scheduler, which nothing would advance; give the schedule as "
+                "`step`, which may be any function of the epochs done"
+            )
         closure = inspect.signature(optimizer.step).parameters.get("closure")
         if closure and closure.default is closure.empty:
             raise OptionError(f"{name} evaluates the loss by itself, which no strategy allows")

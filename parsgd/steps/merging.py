@@ -45,6 +45,25 @@ def for_summing(
     return steps, min(alone / facts.shards.largest_importance, summable / steps)
 
 
+def for_buffering(
+    local_steps: int | str, batch_size: int, buffer: int, facts: Facts, curvature: Curvature
+) -> tuple[int, float]:
+    """The local steps and the step size, for a server that steps after `buffer` arrivals."""
+    curvature, staleness = curvature.in_batches_of(batch_size), (facts.workers - 1) / buffer
+    # A pass over a client's rows, or less, so that the server steps at least once in each epoch.
+    automatic = math.ceil(facts.shards.visits(0) / batch_size * min(1, facts.workers / buffer))
+    automatic = within_lag(automatic, batch_size, facts, curvature)
+    if not facts.reads_rows:
+        step = curvature.step(batch_size, math.sqrt(staleness) if staleness > 1 else 0)
+        return chosen(local_steps, automatic), step
+    # A job corrects a share 1 − exp(−steps × step × curvature) of an error, which the server
+    # divides by √(1 + τ). With a delay of τ, that is stable below about 1.5 / (τ + ½).
+    step, stable = curvature.step(batch_size), 1.2 * math.sqrt(1 + staleness) / (staleness + 0.5)
+    longest = -math.log1p(-stable) / curvature.of_mean if stable < 1 else math.inf
+    steps = chosen(local_steps, max(1, int(min(automatic, longest / step))))
+    return steps, min(step, longest / steps)
+
+
 def _summable(facts: Facts, curvature: Curvature) -> float:
     """The largest product of step size and local steps for which summing the changes is stable.
 

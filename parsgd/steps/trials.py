@@ -112,12 +112,11 @@ class TriedCurvature(Curvature):
         serial = self._trials.step(self._batch, 0)
         if not delay:
             return serial * gain
-        most = serial
+        # Trials with delays are erratic, and blind to a network that grows sharper later. So the
+        # step is at most half of the serial one at a short delay, and then falls like 1 / delay.
+        most = min(serial, serial / 2 * _SHORT_DELAY / delay)
         if delay > _SHORT_DELAY:
-            # Trials with long delays are erratic. Stability falls like 1 / delay, from about half
-            # of the serial step at a short one.
-            short = min(serial / 2, self._trials.step(self._batch, _SHORT_DELAY))
-            most = short * _SHORT_DELAY / delay
+            most = min(most, self._trials.step(self._batch, _SHORT_DELAY) * _SHORT_DELAY / delay)
         stale = self._trials.step(self._batch, delay, most)
         return stale * gain / max(1, staleness / _LONGEST_DELAY)
 
@@ -160,7 +159,7 @@ def _trial(job: Job, risk: Risk, curve: Curve | None) -> float:
             process = Process(job, 0, job.variables(w, np.zeros), Communicator())
             process.resume(job.samples)
             w = process.weights
-            risk.carry(job.source.changed_buffers())
+            risk.carry(job.source.changed_buffers(job.key_of(0)))
         value = risk.trial_value(w) + job.penalty.value(w.astype(float))
     return value if math.isfinite(value) else math.inf
 

@@ -149,12 +149,16 @@ class StoredResult(NamedTuple):
     classes: Array | None
     center: Array | None  # this and `scale` are there if a matrix was standardised
     scale: Array | None
+    shard_of_row: Array | None  # from format 3
+
+
+_OPTIONAL_ARRAYS = StoredResult._fields[2:]
 
 
 def write(folder: Path, stored: StoredResult) -> None:
     check_schema(as_plain(stored.description), Description)
     arrays: dict[str, Any] = {_PART + name: part for name, part in stored.parts.items()}
-    optional = {"classes": stored.classes, "center": stored.center, "scale": stored.scale}
+    optional = {name: getattr(stored, name) for name in _OPTIONAL_ARRAYS}
     arrays |= {name: array for name, array in optional.items() if array is not None}
     arrays["description"] = np.frombuffer(to_json(stored.description).encode(), np.uint8)
     with atomically(folder / FILE) as stream:
@@ -192,4 +196,4 @@ def read(folder: Path) -> StoredResult:
     except _DAMAGE as error:
         raise DataError(f"{path} is damaged: {type(error).__name__}: {error}") from None
     parts = {name.removeprefix(_PART): x for name, x in arrays.items() if name.startswith(_PART)}
-    return StoredResult(description, parts, *map(arrays.get, ("classes", "center", "scale")))
+    return StoredResult(description, parts, *map(arrays.get, _OPTIONAL_ARRAYS))

@@ -7,9 +7,12 @@ from parsgd.strategies.backup_workers import BackupWorkers
 from parsgd.strategies.buffered_hogwild import BufferedHogwild
 from parsgd.strategies.curvature_merge import CurvatureMerge
 from parsgd.strategies.cyclades import Cyclades
+from parsgd.strategies.diloco import DiLoCo
 from parsgd.strategies.dual_ascent import DualAscent
 from parsgd.strategies.elastic_averaging import ElasticAveraging
+from parsgd.strategies.fedbuff import FedBuff
 from parsgd.strategies.federated import Federated
+from parsgd.strategies.gossip import Gossip
 from parsgd.strategies.gradient_descent import GradientDescent
 from parsgd.strategies.hogwild import Hogwild
 from parsgd.strategies.locked import Locked

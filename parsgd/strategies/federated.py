@@ -11,7 +11,7 @@ from parsgd.engine.round_strategy import RoundStrategy
 from parsgd.engine.server import Server
 from parsgd.engine.worker import Worker
 from parsgd.errors import OptionError, number_or_word, real_number
-from parsgd.rules import SGD
+from parsgd.rules import SGD, Rule
 from parsgd.steps import merging, periods
 
 
@@ -19,10 +19,13 @@ class Federated(RoundStrategy):
     """FedAvg: a sample of the clients takes local steps, and the server averages them by rows.
 
     Each worker is a client, and `clients` of them are drawn for each round. By default a round
-    is one pass over a client's rows. With `proximal` = μ, each local gradient gains
-    μ·(w − w at the server), which is FedProx.
+    is one pass over a client's rows. Each drawn client fails to report with probability `dropout`.
+    With `proximal` = μ, each local gradient gains μ·(w − w at the server), which is FedProx.
 
-    McMahan et al. (2017); Li et al. (2020).
+    The server takes minus the mean change as a gradient for `server_rule`, with `server_step`.
+    So `server_rule=Adam()` is FedAdam. The automatic step is 1, except for an adaptive rule.
+
+    McMahan et al. (2017); Li et al. (2020); Reddi et al. (2021).
     """
 
     clients: int | str = "all"
@@ -30,6 +33,9 @@ class Federated(RoundStrategy):
     batch_size: int = 1
     proximal: float = 0
     compress: Compressor | None = dataclasses.field(default=None, kw_only=True)
+    server_rule: Rule | None = dataclasses.field(default=None, kw_only=True)
+    server_step: float | str = dataclasses.field(default="auto", kw_only=True)
+    dropout: float = dataclasses.field(default=0, kw_only=True)
 
     weighs_shards: ClassVar[bool] = True
 
@@ -39,18 +45,25 @@ class Federated(RoundStrategy):
         number_or_word("batch_size", self.batch_size, "tune")
         real_number("proximal", self.proximal, least=0)
         check_compressor(self.compress)
+        real_number("dropout", self.dropout, least=0, below=1)
+        if self.server_step != "auto":
+            real_number("server_step", self.server_step, above=0)
+        if not isinstance(self.server_rule, Rule | None):
+            raise OptionError(
+                f"server_rule must be a rule such as Adam(), not {self.server_rule!r}"
+            )
 
     async def work(self, worker: Worker) -> None:
         w = worker.weights
-        while order := await worker.receive(worker.server):
-            start, (steps, at, most) = order
+        async for start, (steps, at, most) in orders(worker):
             w[:] = start
             rows = await worker.train(steps, at, most=most, proximal=self.proximal)
             await worker.send(worker.server, (rows, worker.compress(w - start)))
 
     async def serve(self, server: Server) -> None:
-        async for replies in rounds(server, self.batch_size, lambda: server.weights):
-            server.weights += mean_change(server, replies)
+        optimizer = ServerOptimizer(server, self.server_step)
+        async for replies in rounds(server, self.dropout, lambda: server.weights):
+            optimizer.step(mean_change(server, replies))
 
     def corrects_steps(self, job: Facts) -> bool:
         return self.proximal > 0
@@ -71,28 +84,63 @@ class Federated(RoundStrategy):
             step=step / (1 + step * self.proximal),  # the proximal term adds to the curvature
             batch_size=batch,
             local_steps=steps,
-            active_workers=clients,
+            active_workers=max(1, round(clients * (1 - self.dropout))),
+            outer_rule=self.server_rule,
             settings={"clients": clients, "steps_per_epoch": one_pass},
         )
 
 
-async def rounds(server: Server, batch_size: int, model: Any) -> AsyncIterator[dict[int, Any]]:
+async def rounds(server: Server, dropout: float, model: Any) -> AsyncIterator[dict[int, Any]]:
     """Send `model()` to each round's clients, and give their replies, which start with the rows."""
-    rng, clients = server.generator(), server.settings["clients"]
-    rows_per_step = clients * server.rows / server.workers / server.settings["steps_per_epoch"]
-    while granted := server.grant(clients * server.settings["local_steps"] * batch_size):
-        steps = min(server.settings["local_steps"], int(np.ceil(granted / rows_per_step - 1e-9)))
-        chosen = sorted(rng.choice(server.workers, clients, replace=False).tolist())
-        for k, rank in enumerate(chosen):
-            most = granted // clients + (k < granted % clients)
-            await server.send(rank, (model(), (steps, server.samples, most)))
-        replies = {rank: await server.receive(rank) for rank in chosen}
-        yield replies
+    rng, settings = server.generator(), server.settings
+    rows_per_step = server.rows / server.workers / settings["steps_per_epoch"]
+    while not server.finished:
+        chosen = sorted(rng.choice(server.workers, settings["clients"], replace=False).tolist())
+        absent = [rank for rank in chosen if dropout and rng.random() < dropout]
+        present = [rank for rank in chosen if rank not in absent]
+        granted = server.grant(len(present) * settings["local_steps"] * server.plan.batch_size)
+        for k, rank in enumerate(present):
+            steps = int(np.ceil(granted / len(present) / rows_per_step - 1e-9))
+            most = granted // len(present) + (k < granted % len(present))
+            job = min(settings["local_steps"], steps), server.samples, most
+            await server.send(rank, (model(), job))
+        for rank in absent:
+            await server.send(rank, (model(), None))
+        if replies := {rank: await server.receive(rank) for rank in present}:
+            yield replies
         rows = sum(reply[0] for reply in replies.values())
         server.give_back(granted - rows)
         await server.record(rows)
     for rank in range(server.workers):
         await server.send(rank, None)
+
+
+async def orders(worker: Worker) -> AsyncIterator[Any]:
+    """The model and the job for each round in which this client takes part to the end."""
+    while order := await worker.receive(worker.server):
+        if order[1] is not None:
+            yield order
+
+
+class ServerOptimizer:
+    def __init__(self, server: Server, step: float | str) -> None:
+        self._server, self._rule = server, server.plan.outer_rule
+        self._step = None if step == "auto" else float(step)
+        if step == "auto":
+            is_adaptive = self._rule is not None and self._rule.is_adaptive
+            self._step = (self._rule and self._rule.own_step) or (None if is_adaptive else 1)
+
+    def step(self, change: Any) -> None:
+        server, job = self._server, self._server.job
+        if self._rule is None:
+            server.weights += self._step * change
+            return
+        if self._step is None and change.any():
+            # Such a rule moves each weight by about its step, so that starts as FedAvg's move does.
+            self._step = float(np.sqrt(np.mean(change[change != 0] ** 2)))
+        # It also ignores the size of the change, so it would not see the clients' steps fall.
+        share = job.step_at(server.samples) / job.curve.step if self._rule.is_adaptive else 1
+        server.descend(-change, (self._step or 0) * share)
 
 
 def mean_change(server: Server, replies: dict[int, Any], least: float = 0) -> Any:

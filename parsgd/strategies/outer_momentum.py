@@ -17,7 +17,7 @@ class OuterMomentum(RoundStrategy):
     """Local SGD in which the workers' mean change drives an outer Nesterov momentum step.
 
     With `momentum` 0 and `outer_step` 1, this is the same as `Synchronous`. It is based on SlowMo
-    (Wang et al. 2020) and DiLoCo (Douillard et al. 2023).
+    (Wang et al. 2020), and `DiLoCo` is this with other defaults.
     """
 
     local_steps: int | str = "auto"

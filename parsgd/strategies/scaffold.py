@@ -5,7 +5,7 @@ import numpy as np
 from parsgd.engine.facts import Facts
 from parsgd.engine.server import Server
 from parsgd.engine.worker import Worker
-from parsgd.strategies.federated import Federated, mean_change, rounds
+from parsgd.strategies.federated import Federated, ServerOptimizer, mean_change, orders, rounds
 
 
 class Scaffold(Federated):
@@ -22,8 +22,7 @@ class Scaffold(Federated):
 
     async def work(self, worker: Worker) -> None:
         w, own = worker.weights, np.zeros_like(worker.weights)
-        while order := await worker.receive(worker.server):
-            (start, control), (steps, at, most) = order
+        async for (start, control), (steps, at, most) in orders(worker):
             w[:] = start
             rows = await worker.train(
                 steps, at, most=most, shift=control - own, proximal=self.proximal
@@ -33,11 +32,14 @@ class Scaffold(Federated):
             await worker.send(worker.server, (rows, worker.compress(w - start), change))
 
     async def serve(self, server: Server) -> None:
-        control = np.zeros_like(server.weights)
-        async for replies in rounds(server, self.batch_size, lambda: (server.weights, control)):
+        control, optimizer = (
+            np.zeros_like(server.weights),
+            ServerOptimizer(server, self.server_step),
+        )
+        async for replies in rounds(server, self.dropout, lambda: (server.weights, control)):
             # A round of small clients counts for little: their few rows cannot rein in c − cᵢ.
             visited = sum(reply[0] for reply in replies.values())
-            server.weights += mean_change(server, replies, least=visited)
+            optimizer.step(mean_change(server, replies, least=visited))
             for rank, (_, _, change) in replies.items():
                 control[:] += server.shard_rows(rank) / server.rows * change
 

@@ -1,6 +1,8 @@
 """The base class of strategies, rules, models and schedules."""
 
+import array
 import dataclasses
+import hashlib
 import re
 import sys
 from typing import Any, ClassVar, TypeVar, dataclass_transform
@@ -35,6 +37,29 @@ class Value(_Frozen):
             if repr(value := getattr(self, field.name)) != repr(field.default)
         )
         return f"{type(self).__name__}({', '.join(changed)})"
+
+
+class Numbers(tuple[Any, ...]):
+    """A list, or a list of lists. A long one prints as a digest, since results store the `repr`."""
+
+    def __repr__(self) -> str:
+        flat = [x for row in self for x in (row if isinstance(row, tuple) else [row])]
+        if len(flat) <= 16:
+            return repr([list(row) if isinstance(row, tuple) else row for row in self])
+        digest = hashlib.sha256(array.array("d", flat)).hexdigest()[:12]
+        return f"<{len(flat):,} numbers {digest}>"
+
+    @classmethod
+    def square(cls, name: str, given: Any) -> "Numbers":
+        import numpy as np
+
+        try:
+            matrix = np.array(given.toarray() if hasattr(given, "toarray") else given, float)
+        except (TypeError, ValueError):
+            raise OptionError(f"{name} must be a square matrix of numbers") from None
+        if matrix.ndim != 2 or not 0 < len(matrix) == matrix.shape[1]:
+            raise OptionError(f"{name} must be a square matrix, but has shape {matrix.shape}")
+        return cls(map(tuple, matrix.tolist()))
 
 
 def _arguments(value: Value) -> dict[str, Any]:
@@ -74,8 +99,8 @@ def with_settings(owner: str, arguments: dict[str, Any], changes: dict[str, Any]
 
 
 def command_name(kind: type) -> str:
-    """`BufferedHogwild` is `buffered-hogwild` on the command line."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "-", kind.__name__).lower()
+    """`BufferedHogwild` is `buffered-hogwild` on the command line, unless it has a `command`."""
+    return vars(kind).get("command") or re.sub(r"(?<=[a-z])(?=[A-Z])", "-", kind.__name__).lower()
 
 
 def subclasses_in(package: str, base: type[Kind]) -> tuple[type[Kind], ...]:

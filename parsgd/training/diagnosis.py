@@ -6,9 +6,11 @@ from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.storage.result_format import Diagnosis
 
 
-def diagnose(diagnostics: list[ProcessDiagnostics], seconds: float) -> Diagnosis:
-    staleness = np.zeros(max(1, *(found.staleness.size for found in diagnostics)), np.int64)
-    for found in diagnostics:
+def diagnose(diagnostics: list[ProcessDiagnostics], workers: int, seconds: float) -> Diagnosis:
+    # Where a server counts the staleness of what it is sent, local steps would hide that.
+    counted = [server for server in diagnostics[workers:] if server.staleness.size] or diagnostics
+    staleness = np.zeros(max(1, *(found.staleness.size for found in counted)), np.int64)
+    for found in counted:
         staleness[: found.staleness.size] += found.staleness
     writes, lost = sum(t.writes for t in diagnostics), sum(t.lost_writes for t in diagnostics)
     merging = [
@@ -19,7 +21,7 @@ def diagnose(diagnostics: list[ProcessDiagnostics], seconds: float) -> Diagnosis
     rest = (seconds - found.waiting - own for found, own in zip(diagnostics, merging, strict=True))
     return Diagnosis(
         staleness.tolist(),
-        sum(found.staleness_sum for found in diagnostics) / max(1, int(staleness.sum())),
+        sum(found.staleness_sum for found in counted) / max(1, int(staleness.sum())),
         lost / max(1, writes),
         [max(0.0, float(each)) for each in rest],
         [float(found.waiting) for found in diagnostics],

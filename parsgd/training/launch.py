@@ -8,7 +8,7 @@ import numpy as np
 
 from parsgd.backends import Backend
 from parsgd.engine.facts import Facts
-from parsgd.engine.fitness import check_rule, suits_scale
+from parsgd.engine.fitness import check_rule, settled, suits_scale
 from parsgd.engine.job import Job
 from parsgd.engine.plan import Plan
 from parsgd.engine.round_strategy import RoundStrategy
@@ -79,7 +79,10 @@ def check_strategy(strategy: Any) -> Strategy:
     if not isinstance(strategy, RoundStrategy | SampleStrategy):
         raise OptionError(f"strategy must be one such as parsgd.Hogwild(), not {strategy!r}")
     if not isinstance(strategy.rule, Rule):
-        raise OptionError(f"rule must be one such as parsgd.Adagrad(), not {strategy.rule!r}")
+        raise OptionError(
+            f"rule must be one such as parsgd.Adagrad() or parsgd.TorchOptimizer(make), "
+            f"not {strategy.rule!r}"
+        )
     return strategy
 
 
@@ -199,6 +202,7 @@ def _job(
     plan = strategy.plan(facts, steps.curvature)
     if not isinstance(plan, Plan):
         raise OptionError(f"{type(strategy).__name__}.plan must return a parsgd.Plan, not {plan!r}")
+    plan = settled(facts, strategy, plan)
     epochs = affordable_epochs(facts, strategy, plan, risk.cheap_writes, options)
     facts = dataclasses.replace(facts, samples=samples_in(epochs, facts.rows))
     check_rule(facts, strategy, plan)

@@ -78,7 +78,7 @@ class TrainingLoop:
             status = self._run_through_pauses(bar, interrupt)
             self.resources = session.resources()
             if self._options.diagnose:
-                self.diagnosis = diagnose(session.diagnostics(), session.seconds)
+                self.diagnosis = diagnose(session.diagnostics(), self._job.workers, session.seconds)
         return status
 
     def _run_through_pauses(self, bar: ProgressBar, interrupt: threading.Event) -> str:

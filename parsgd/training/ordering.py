@@ -10,7 +10,7 @@ from parsgd.engine.plan import Plan
 from parsgd.engine.strategy import Strategy
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.memory import share, shared_zeros
-from parsgd.kernels.sampling import RUN
+from parsgd.kernels.sampling import RUN, owners
 from parsgd.problem import runs
 from parsgd.problem.risk import Risk
 from parsgd.support.values import is_built_in
@@ -59,6 +59,21 @@ def placed(job: Job, risk: Risk, is_shared: bool) -> tuple[Job, Array | None]:
         row_numbers=zeros((risk.objective.y.size, width), job.dtype) if width else None,
     )
     return job, moved
+
+
+def shard_of_row(job: Job, moved: Array | None) -> Array | None:
+    """The worker that holds each row, unless the rows are shared or are dealt afresh."""
+    if not job.strategy.in_rounds or job.deals_afresh:
+        return None
+    if not job.shards.order.size:  # there is one worker, or the rows are streamed to MPI ranks
+        return (
+            owners(job.rows, job.workers, job.seed) if job.workers > 1 else np.zeros(job.rows, "u2")
+        )
+    holders = np.empty(job.rows, np.uint16)
+    for rank in range(job.workers):
+        places = job.shards.rows_of(rank)
+        holders[places if moved is None else moved[places]] = rank
+    return holders
 
 
 def _shards_of_runs(job: Job) -> Array:

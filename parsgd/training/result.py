@@ -41,6 +41,8 @@ class Result(RunRecord, Fitted):
     points: list[dict[str, float]]  # the rows of `history`
     predictor: Predictor
     diagnosis: Diagnosis | None = None
+    # The worker that held each training row. It is None if no row was tied to a worker.
+    shard_of_row: Array | None = None
 
     @property
     def objective(self) -> float:
@@ -146,7 +148,13 @@ class Result(RunRecord, Fitted):
             "diagnosis": self.diagnosis and self.diagnosis.to_record(),
             **records.describe(predictor),
         }
-        arrays = predictor.parts, predictor.classes, encoder.center, encoder.scale
+        arrays = (
+            predictor.parts,
+            predictor.classes,
+            encoder.center,
+            encoder.scale,
+            self.shard_of_row,
+        )
         history = {reports.HISTORY: self.history.to_csv(index=False).encode()}
         ownership.note_reports(place, history)  # while the old result still vouches for its reports
         result_format.write(place, StoredResult(description, *arrays))
@@ -169,4 +177,5 @@ class Result(RunRecord, Fitted):
             points=description["history"],
             predictor=records.restore(stored, model, Path(folder)),
             diagnosis=diagnosis and Diagnosis(**from_record(diagnosis, Diagnosis)),
+            shard_of_row=stored.shard_of_row,
         )

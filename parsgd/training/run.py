@@ -26,6 +26,7 @@ from parsgd.training.launch import (
 from parsgd.training.limits import capped_batch, describe_capped_batch
 from parsgd.training.loop import TrainingLoop
 from parsgd.training.options import DECLARATIONS, Options
+from parsgd.training.ordering import shard_of_row
 from parsgd.training.result import Checkpoint, Result
 from parsgd.training.verdict import describe_trouble
 
@@ -140,6 +141,7 @@ def _result(launch: Launch, loop: TrainingLoop, status: str) -> Result:
         resources=loop.resources,
         diagnosis=loop.diagnosis,
         points=recorder.history,
+        shard_of_row=shard_of_row(job, launch.moved_rows),
         predictor=recorder.fitted(recorder.w),
     )
 

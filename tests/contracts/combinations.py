@@ -18,6 +18,8 @@ VARIANTS = [
     parsgd.Synchronous(merge="sum"),
     parsgd.Hogwild(batch_size=8),
     parsgd.Federated(clients=4, proximal=0.1),
+    parsgd.Federated(server_rule=parsgd.Adam(), dropout=0.3),
+    parsgd.Gossip("one-peer", 8, tracking=True),
 ]
 
 
@@ -49,7 +51,8 @@ class Combination(NamedTuple):
 
 CHOICES = Combination(
     strategy=[kind() for kind in strategies.BUILT_IN] + VARIANTS,
-    rule=[kind() for kind in rules.BUILT_IN],
+    # Decoupled decay is no part of the objective, so it would move the optimum.
+    rule=[kind(weight_decay=0) if kind is parsgd.AdamW else kind() for kind in rules.BUILT_IN],
     loss=["logistic", "squared", "hinge", "softmax"],
     rows=["dense", "sparse"],
     columns=["plain", "raw"],
@@ -87,6 +90,7 @@ def refusal(c):
         if c.loss == "softmax" or c.penalty == "l1" or c.start == "warm" or rule != parsgd.SGD():
             return "DualAscent"
     corrects = isinstance(strategy, parsgd.Scaffold) or getattr(strategy, "proximal", 0)
+    corrects = corrects or getattr(strategy, "tracking", False)
     if corrects and not isinstance(rule, parsgd.SGD):
         return "cannot use another rule|moves every weight"
     if rule.moves_every_weight and c.rows == "sparse" and not in_batches:

@@ -131,11 +131,16 @@ def test_auto_is_the_optimisers_own_rate():
 NET = network()
 
 
+def with_scheduler(net):
+    return torch.optim.lr_scheduler.StepLR(in_groups(net), 5).optimizer
+
+
 @pytest.mark.parametrize(
     ("strategy", "words"),
     [
         (parsgd.Hogwild(batch_size=8, rule=RULE), "state in one process"),
         (Synchronous(rule=TorchOptimizer(lambda _: in_groups(NET))), "not the module's"),
+        (Synchronous(rule=TorchOptimizer(with_scheduler)), "has a scheduler"),
         (Synchronous(rule=TorchOptimizer(lambda m: torch.optim.LBFGS(m.parameters()))), "LBFGS"),
     ],
 )
@@ -153,6 +158,7 @@ def test_optimisers_that_cannot_work_are_refused(strategy, words):
         ((PAIRS, lambda net, batch: net(batch[0]).sum(1)), "one number"),
         ((PAIRS, lambda net, batch: loss(net, batch).detach()), "does not depend"),
         ((PAIRS, lambda _, batch: loss(NET, batch)), "never uses it"),
+        ((PAIRS, loss, PAIRS, lambda _, batch: accuracy(NET, batch)), "stays untrained"),
         ((PAIRS, loss, None, accuracy), "give `test`"),
         ((PAIRS, loss, PAIRS, lambda net, batch: {"all": batch[1]}), "all must be one number"),
     ],
@@ -241,6 +247,12 @@ def test_shards_by_label_and_by_name():
     assert by_label.history.disagreement.iloc[1] == 0 and by_label.objective != mixed.objective
     with pytest.raises(parsgd.OptionError, match="labels="):
         run(Problem.from_torch(network(), PAIRS, loss), Synchronous(), 2, shards="label", **options)
+
+
+def test_a_trained_part_that_arrives_in_eval_mode_gets_a_warning():
+    pretrained = nn.Sequential(nn.Linear(5, 3), nn.Dropout()).double().eval()
+    with pytest.warns(parsgd.ParsgdWarning, match="part 0 is in eval mode"):
+        Problem.from_torch(nn.Sequential(pretrained), PAIRS, loss)
 
 
 def falls(net, dataset, loss):

@@ -57,6 +57,16 @@ class Annealed(nn.Linear):
         return super().forward(x) * (1 + self.steps / 10)
 
 
+class Switching(nn.Linear):
+    """A plain attribute begins to matter long after the first steps."""
+
+    calls = 0
+
+    def forward(self, x):
+        self.calls += self.training
+        return super().forward(x) * (2 if self.calls > 4 else 1)
+
+
 class Tabulated(nn.Linear):
     def __init__(self, *sizes, **options):
         super().__init__(*sizes, **options)
@@ -108,6 +118,7 @@ KINDS = {
     "assigns to data": lambda: linear(Projected),
     "recomputes": lambda: linear(Recomputed),
     "counts in a buffer": lambda: linear(Annealed),
+    "counts in an attribute": lambda: linear(Switching),
     "late, complex and infinite buffers": lambda: linear(Tabulated),
     "merges in eval mode": lambda: linear(Merging),
     "lambdas": behind_lambdas,
@@ -166,12 +177,20 @@ class Aliased(nn.Linear):
         return super().forward(x) + x @ self.shadow
 
 
-class Cooling(nn.Linear):
-    temperature = 1.0
+class Listing(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 4, dtype=torch.float64)
+        self.sizes = []
 
     def forward(self, x):
-        self.temperature *= 0.999 if self.training else 1
-        return super().forward(x) / self.temperature
+        self.sizes += [len(x)] * self.training
+        return super().forward(x) / (1 + len(self.sizes))
+
+
+class CountsOutside(nn.Linear):
+    def forward(self, x):
+        OUTSIDE["calls"] = OUTSIDE.get("calls", 0) + 1
+        return super().forward(x) * (1 + OUTSIDE["calls"] / 1000)
 
 
 OUTSIDE = {}
@@ -186,7 +205,8 @@ class ThroughGlobal(nn.Linear):
     ("make", "part"),
     [
         (Aliased, "0.shadow"),
-        (lambda: linear(Cooling), "0.temperature"),
+        (Listing, "0.sizes"),
+        (lambda: linear(CountsOutside), "something outside"),
         (lambda: linear(ThroughGlobal), "0.weight"),
     ],
 )
@@ -196,7 +216,7 @@ def test_what_cannot_be_copied_faithfully_is_refused_by_name(make, part):
     with pytest.raises(parsgd.OptionError, match=f"because of {part}"):
         run(problem(net), Sequential(16), 1, 1, 0.1)
     assert all(torch.equal(x, before[name]) for name, x in net.state_dict().items())
-    assert all(p.grad is None for p in net.parameters()) and "temperature" not in vars(net[0])
+    assert all(p.grad is None for p in net.parameters()) and not vars(net[0]).get("sizes")
 
 
 def test_a_module_is_never_called_at_made_up_weights():

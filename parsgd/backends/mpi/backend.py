@@ -115,7 +115,7 @@ class _Session(Session):
 
     def snapshot(self) -> Snapshot:
         job, group = self._job, self._group
-        zeros, is_worker = np.zeros(job.size, job.dtype), group.rank < job.workers
+        zeros, is_worker = np.zeros(job.size, job.dtype), group.rank in job.evaluated
         own = zeros
         if process := self._process:
             own = process.weights.copy()
@@ -125,22 +125,23 @@ class _Session(Session):
             return group.reduce(own if group.rank == rank else zeros)
 
         # Differences from the first worker are summed, so that equal vectors give exactly 0.
-        first = weights_of(0)
+        first = weights_of(job.evaluated[0])
         change = own - first if is_worker else zeros
-        mean_change = group.reduce(change.astype(float)) / job.workers
+        mean_change = group.reduce(change.astype(float)) / len(job.evaluated)
         distance = float(np.sum((change - mean_change) ** 2)) if is_worker else 0.0
-        disagreement = group.reduce(distance) / job.workers
-        if job.strategy.has_server:
+        disagreement = group.reduce(distance) / len(job.evaluated)
+        if job.evaluates_server:
             return Snapshot(weights_of(job.workers), disagreement)
         if disagreement == 0:
             return Snapshot(first)
+        share = job.share_of_mean(group.rank) / sum(map(job.share_of_mean, job.evaluated))
         began = time.perf_counter()
-        mean = first + group.reduce(change * job.share_of_mean(group.rank))
+        mean = first + group.reduce(change * share)
         seconds = self.agree(time.perf_counter() - began)
         return Snapshot(mean, disagreement, Merge.of_all_reduce(job, seconds))
 
     def buffers(self, job: Job) -> dict[str, Array]:
-        return self._group.gather(super().buffers(job) if self._group.rank == 0 else None)[0]
+        return self._group.gather(super().buffers(job))[job.evaluated[0]]
 
     def diagnostics(self) -> list[ProcessDiagnostics]:
         own = self._process and self._process.diagnostics()

@@ -175,7 +175,7 @@ class _Session(Session):
         return max(stopped) - min(began)
 
     def buffers(self, job: Job) -> dict[str, Array]:
-        return self._call("buffers")[0]
+        return self._call("buffers")[job.evaluated[0]]
 
     def diagnostics(self) -> list[ProcessDiagnostics]:
         diagnostics = self._call("diagnostics")

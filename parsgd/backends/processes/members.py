@@ -55,7 +55,8 @@ class _Member:
         return time.perf_counter()
 
     def buffers(self) -> dict[str, Array]:
-        return self._job.source.changed_buffers() if self._rank == 0 else {}
+        job, rank = self._job, self._rank
+        return job.source.changed_buffers(job.key_of(rank)) if rank == job.evaluated[0] else {}
 
     def close(self) -> None:
         pass
@@ -117,7 +118,7 @@ class RoundMember(_Member):
     def merge_for_checkpoint(self) -> tuple[float, float]:
         """Average this worker's part of the vectors into the last row, and return when it did."""
         job, began = self._job, self._start_together()
-        first, last = (job.size * rank // job.workers for rank in (self._rank, self._rank + 1))
+        first, last = (job.size * rank // job.processes for rank in (self._rank, self._rank + 1))
         mean_of_workers(job, self._vectors, first, last, self._vectors[-1])
         return began, time.perf_counter()
 

@@ -1,7 +1,6 @@
 """Any number of workers in one process, in virtual time, on the real strategies and data."""
 
 import dataclasses
-import hashlib
 import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -13,6 +12,7 @@ from parsgd.backends.simulator import job_times
 from parsgd.backends.simulator.coherence import LINE_BYTES
 from parsgd.backends.simulator.collectives import Network
 from parsgd.backends.simulator.costs import Costs
+from parsgd.backends.simulator.links import Links
 from parsgd.backends.simulator.rounds import RoundSession
 from parsgd.backends.simulator.samples import SampleSession
 from parsgd.engine.delayed import with_fixed_delay
@@ -22,6 +22,7 @@ from parsgd.errors import OptionError, one_of, real_number, whole_number
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.memory import mappings_of_overlay
 from parsgd.support import machine
+from parsgd.support.values import Numbers
 
 _BYTES_PER_WORKER = 50e3  # a fiber's stack, or a coroutine and its buffers
 # A row takes about as long as its weights and this many more, one at a time. Arithmetic on whole
@@ -30,20 +31,22 @@ _ROW_OVERHEAD, _LANES = 16, 16
 _SPARE_MAPPINGS = 3000  # for the kernels, libraries and arrays that a run has yet to load
 
 
-class _Numbers(tuple[float, ...]):
-    """A long list prints as a digest, since a back end's `repr` is stored with every result."""
-
-    def __repr__(self) -> str:
-        if len(self) <= 16:
-            return repr(list(self))
-        digest = hashlib.sha256(np.array(self).tobytes()).hexdigest()[:12]
-        return f"<{len(self):,} numbers {digest}>"
-
-
-def _numbers(name: str, values: Any, **bounds: float) -> _Numbers:
+def _numbers(name: str, values: Any, **bounds: float) -> Numbers:
     if isinstance(values, str) or np.ndim(values) != 1 or not len(values):
         raise OptionError(f"{name} must be a list of numbers, not {values!r}")
-    return _Numbers(real_number(f"each of {name}", value, **bounds) for value in values)
+    return Numbers(real_number(f"each of {name}", value, **bounds) for value in values)
+
+
+def _per_link(name: str, given: Any, **bounds: float) -> Any:
+    """One number, or a matrix whose diagonal is ignored."""
+    if not isinstance(given, list | tuple) and not np.ndim(given):
+        real_number(name, given, **bounds)
+        return given
+    matrix = Numbers.square(name, given)
+    for entry in np.unique(np.array(matrix)[~np.eye(len(matrix), dtype=bool)]).tolist():
+        if name == "latency" or entry != math.inf:
+            real_number(f"each {name} between two workers", entry, **bounds)
+    return matrix
 
 
 def _require_mappings(job: Job) -> None:
@@ -75,6 +78,7 @@ class Simulator(Backend):
             size. With recorded times, they only divide a job's time between the two.
         stragglers, slowdown: The last `stragglers` workers take `slowdown` times as long.
         latency, bandwidth: The cost of messages and merges. The bandwidth is in bytes per second.
+            Each may be a matrix, whose entry (i, j) is for the link from worker i to worker j.
         handoff: The time for a lock to change hands, or for an update to reach the master.
         delay: Make every update exactly this stale, whatever the times.
         speeds: One relative speed for each worker; 2 is twice as fast.
@@ -91,8 +95,8 @@ class Simulator(Backend):
     tail: float = 1.5
     stragglers: int = 0
     slowdown: float = 10.0
-    latency: float = 0.0
-    bandwidth: float | None = None
+    latency: Any = 0.0
+    bandwidth: Any = None
     handoff: float = 0.0
     delay: int | None = None
     speeds: Sequence[float] | None = None
@@ -112,13 +116,18 @@ class Simulator(Backend):
             real_number("the mean of job_times", np.mean(self.job_times), above=0)
         if self.speeds is not None:
             object.__setattr__(self, "speeds", _numbers("speeds", self.speeds, above=0))
-        for name in ("read_seconds", "bandwidth", "cache_bytes"):
+        object.__setattr__(self, "latency", _per_link("latency", self.latency, least=0))
+        if self.bandwidth is not None:
+            object.__setattr__(self, "bandwidth", _per_link("bandwidth", self.bandwidth, above=0))
+        if len(set(map(len, self._matrices()))) > 1:
+            raise OptionError("the matrices of latency and bandwidth differ in size")
+        for name in ("read_seconds", "cache_bytes"):
             if getattr(self, name) is not None:
                 real_number(name, getattr(self, name), above=0)
         for name in ("write_seconds", "miss_seconds"):
             if getattr(self, name) is not None:
                 real_number(name, getattr(self, name), least=0)
-        for name in ("latency", "handoff", "line_seconds", "merge_seconds"):
+        for name in ("handoff", "line_seconds", "merge_seconds"):
             real_number(name, getattr(self, name), least=0)
         real_number("slowdown", self.slowdown, above=0)
         real_number("tail", self.tail, above=1)
@@ -129,7 +138,32 @@ class Simulator(Backend):
             raise OptionError("line_seconds comes on top of miss_seconds, so give that too")
 
     def default_workers(self, strategy: Strategy) -> int:
-        return 16 if self.speeds is None else len(self.speeds)
+        return next((len(x) for x in (self.speeds, *self._matrices()) if x is not None), 16)
+
+    def _matrices(self) -> list[Numbers]:
+        return [x for x in (self.latency, self.bandwidth) if isinstance(x, Numbers)]
+
+    def _network(self, job: Job) -> Network | Links:
+        if not self._matrices():
+            return Network(float(self.latency), 1 / (self.bandwidth or math.inf))
+        if job.processes == 1:
+            return Network(0.0, 0.0)
+        size = len(self._matrices()[0])
+        latency, bandwidth = (
+            np.array(np.broadcast_to(x, (size, size)), float)
+            for x in (self.latency, self.bandwidth or math.inf)
+        )
+        np.fill_diagonal(latency, np.inf)
+        np.fill_diagonal(bandwidth, 0)
+        # A server with no row of its own stands beside worker 0, and has its best link to it.
+        beside = (latency[0].min(), bandwidth[0].max()) if size > 1 else (0.0, math.inf)
+        np.fill_diagonal(latency, beside[0])
+        np.fill_diagonal(bandwidth, beside[1])
+        places = np.ix_(*[np.arange(job.processes) % size] * 2)
+        latency, byte = latency[places], 1 / bandwidth[places]
+        if np.ptp(latency) == np.ptp(byte) == 0:
+            return Network(float(latency[0, 0]), float(byte[0, 0]))
+        return Links(latency, byte)
 
     def settings(self, job: Job) -> dict[str, Any]:
         is_remote = bool(self.latency or self.bandwidth) and not job.strategy.in_rounds
@@ -141,6 +175,13 @@ class Simulator(Backend):
             raise OptionError(f"there are {self.stragglers} stragglers but {job.workers} workers")
         if strategy.parallel and self.speeds is not None and len(self.speeds) != job.workers:
             raise OptionError(f"there are {len(self.speeds)} speeds but {job.workers} workers")
+        for matrix in self._matrices() if job.processes > 1 else ():
+            if not strategy.in_rounds:
+                raise OptionError(
+                    f"{strategy!r} shares one vector, so it has no links that could differ"
+                )
+            if len(matrix) not in (job.workers, job.processes):
+                raise OptionError(f"the network has {len(matrix)} rows, for {job.workers} workers")
         if self.delay is not None and strategy.in_rounds and strategy.parallel:
             raise OptionError(f"{strategy!r} sets its own delays; a fixed one suits Hogwild")
         if self.delay is not None and job.plan.access.same_rows:
@@ -173,15 +214,16 @@ class Simulator(Backend):
             slowdowns[ranks >= job.workers - self.stragglers] = self.slowdown
             slowdowns /= 1 if self.speeds is None else np.array(self.speeds)
         extra = np.array([job.extra_seconds(rank) for rank in ranks.tolist()])
-        byte, is_remote = 1 / (self.bandwidth or math.inf), self.miss_seconds is None
+        network, is_remote = self._network(job), self.miss_seconds is None
+        latency, byte = network.link(0, 0)
         return Costs(
             read=slowdowns * (read + extra),
             write=slowdowns * write,
             serve=float(write),
             job_times=job_times.JobTimes.create(self.job_times, self.tail, job.seed),
-            network=Network(float(self.latency), byte),
+            network=network,
             handoff=float(self.handoff),
-            miss=float(self.latency if is_remote else self.miss_seconds or 0),
+            miss=float(latency if is_remote else self.miss_seconds or 0),
             line=float(LINE_BYTES * byte if is_remote else self.line_seconds),
             stream=byte if is_remote else 0.0,
             merge=float(self.merge_seconds),

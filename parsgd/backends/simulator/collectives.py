@@ -21,6 +21,16 @@ class Network(NamedTuple):
     latency: float
     byte: float  # the inverse of the bandwidth
 
+    @property
+    def is_uniform(self) -> bool:
+        return True
+
+    def link(self, sender: int, receiver: int) -> tuple[float, float]:
+        return self.latency, self.byte
+
+    def among(self, ranks: Sequence[int]) -> "Network":
+        return self
+
     def all_reduce(self, workers: int, size: float) -> float:
         """The time until every worker has the sum of all their arrays of `size` bytes."""
         latency, transfer = self.latency, size * self.byte

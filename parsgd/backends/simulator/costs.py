@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from parsgd.backends.simulator.collectives import Network
 from parsgd.backends.simulator.job_times import JobTimes
+from parsgd.backends.simulator.links import Links
 from parsgd.kernels.compiler import Array
 
 
@@ -14,7 +15,7 @@ class Costs(NamedTuple):
     write: Array
     serve: float  # a write at the master or server
     job_times: JobTimes
-    network: Network
+    network: Network | Links
     handoff: float
     # Shared memory: an access that moves any cache line, each such line, and each byte of a stream.
     miss: float

@@ -5,7 +5,7 @@ import heapq
 import itertools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,14 @@ from parsgd.kernels.compiler import Array
 from parsgd.kernels.reduction import add_share
 
 _QUEUED = "queued"  # the process has an entry in the event queue
+
+
+class _Arriving(NamedTuple):
+    """A message whose first byte has reached its receiver."""
+
+    transfer: float
+    sender: int
+    payload: bytes
 
 
 class VirtualCommunicator(Communicator):
@@ -79,12 +87,19 @@ class VirtualCommunicator(Communicator):
     async def send(self, to: int, payload: bytes, size: int) -> None:
         await self._catch_up()
         network, receiver = self.world.costs.network, self.world.comms[to]
-        transfer = size * network.byte
-        arrival = max(self.clock + network.latency, receiver.inbound_free) + transfer
-        receiver.inbound_free = arrival
-        self.world.post(arrival, receiver, (self.rank, payload))
+        latency, byte = network.link(self.rank, to)
+        transfer = size * byte
+        if network.is_uniform:  # messages then reach the receiver in the order of their sending
+            receiver.take_in(self.clock + latency, transfer, (self.rank, payload))
+        else:
+            self.world.post(self.clock + latency, receiver, _Arriving(transfer, self.rank, payload))
         self.clock += transfer
         self.merging += transfer
+
+    def take_in(self, first_byte: float, transfer: float, message: tuple[int, bytes]) -> None:
+        """Messages are received one at a time."""
+        self.inbound_free = max(first_byte, self.inbound_free) + transfer
+        self.world.post(self.inbound_free, self, message)
 
     async def wait_for_mail(self, source: int | None) -> None:
         began, self.wakes_on_mail = self.clock, True
@@ -177,6 +192,9 @@ class RoundSession(Session):
                 heapq.heappush(self.events, (-1.0, comm.ticket, comm, None))
         while self.events:
             time, ticket, comm, message = heapq.heappop(self.events)
+            if isinstance(message, _Arriving):
+                comm.take_in(time, message.transfer, (message.sender, message.payload))
+                continue
             if message:
                 comm.inbox.append(message)
             if not (comm.wakes_on_mail if message else ticket == comm.ticket):
@@ -195,7 +213,8 @@ class RoundSession(Session):
 
         def merge() -> float:
             mean_of_workers(job, vectors, 0, job.size, vectors[-1])
-            return self.costs.network.all_reduce(job.workers, vectors[0].nbytes)
+            network = self.costs.network.among(job.evaluated)
+            return network.all_reduce(len(job.evaluated), vectors[0].nbytes)
 
         with unscaled(job, vectors, [own.progress().divisor for own in self._processes]):
             return round_snapshot(job, vectors, merge)

@@ -30,6 +30,9 @@ COLOURS = {
     "Scaffold": "#44AA99",
     "Ringmaster": "#117733",
     "Cyclades": "#CC6677",
+    "DiLoCo": "#EE7733",
+    "Gossip": "#228833",
+    "FedBuff": "#6699CC",
 }
 _SPARE = ("#DDCC77", "#8C564B", "#9467BD", "#17BECF", "#E377C2")
 _DASHES: tuple[Any, ...] = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))

@@ -17,16 +17,15 @@ import numpy as np
 from parsgd.errors import OptionError
 from parsgd.models.pytorch.library import load_torch
 
+REGISTRIES = "_modules", "_parameters", "_buffers"
+
 
 def attributes(module: Any) -> Iterator[tuple[str, Any]]:
     """Each attribute and buffer of each part, with its full name."""
     for prefix, part in module.named_modules():
-        own = {name: x for name, x in vars(part).items() if name not in _REGISTRIES}
+        own = {name: x for name, x in vars(part).items() if name not in REGISTRIES}
         for name, value in (own | dict(part._buffers.items())).items():
             yield f"{prefix}.{name}" if prefix else name, value
-
-
-_REGISTRIES = "_modules", "_parameters", "_buffers"
 
 
 def tensors_in(value: Any) -> Iterator[Any]:

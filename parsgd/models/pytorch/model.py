@@ -6,7 +6,7 @@ import functools
 import hashlib
 import math
 import pickle
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -221,6 +221,7 @@ class Torch(BatchModel):
     ) -> dict[str, Array]:
         net = WorkingCopy(self.module, w.dtype, changed)
         found = {name: state.as_array(x) for name, x in state.untrained(net.module).items()}
+        found = dict(changed) | found
         if not (norms := state.running_norms(net.module)):
             return found
         net.point_at(w.copy())
@@ -260,10 +261,29 @@ class Torch(BatchModel):
         while isinstance(last, nn.Sequential) and len(last):
             last = last[-1]
         if targets == "real" or not isinstance(last, nn.Sigmoid | nn.Softmax):
-            return []
+            return self.doubts_about_modes()
         return [
             f"the module ends in {type(last).__name__}, but the loss needs raw scores; remove it"
         ]
+
+    def doubts_about_modes(self) -> list[str]:
+        """A pretrained part arrives in eval mode, and a script's loop would have changed that."""
+        for path, part in self.module.named_modules():
+            if not part.training and any(p.requires_grad for p in part.parameters()):
+                if any(type(inner).__name__.startswith("Dropout") for inner in part.modules()):
+                    return [
+                        f"the module's part {path} is in eval mode, so it trains without dropout; "
+                        "if that is not meant, call module.train() before you hand it over"
+                    ]
+        return []
+
+    def calls_original(self, work: Callable[[], Any]) -> bool:
+        """Whether some work calls the user's own module, which is never trained."""
+        given, called = [] if self._given is None else list(self._given.modules()), set[int]()
+        register = load_torch().nn.modules.module.register_module_forward_pre_hook
+        with register(lambda part, _: called.add(id(part))):
+            work()
+        return any(id(part) in called for part in given if state.trained_parameters(part))
 
     def wants_integers(self) -> bool:
         kinds = load_torch().nn.Embedding, load_torch().nn.EmbeddingBag

@@ -5,6 +5,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import random
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -15,7 +16,12 @@ from parsgd.kernels.compiler import Array
 from parsgd.models.batch_model import Batch
 from parsgd.models.pytorch.copying import attributes, copy_of, tensors_in
 from parsgd.models.pytorch.library import load_torch
-from parsgd.models.pytorch.state import as_array, changed_state, trained_parameters
+from parsgd.models.pytorch.state import (
+    as_array,
+    changed_attributes,
+    changed_state,
+    trained_parameters,
+)
 from parsgd.models.pytorch.working_copy import ItemBatch, WorkingCopy, forward
 
 Batches = Sequence[Batch | ItemBatch]
@@ -37,14 +43,19 @@ def vet(module: Any, dtype: Any, batches: Batches) -> None:
             if kept := [name for name, x in _aliases(module).items() if aliases.get(name) is x]:
                 _refuse(kept[0], "it shares a parameter's memory. Work it out in `forward` instead")
         with _restoring(module):
-            is_repeatable = np.array_equal(theirs, _plain_steps(module, batches)[1], equal_nan=True)
+            again = _plain_steps(module, batches)[1]
+        if np.linalg.norm(again - theirs) > 1e-6 * np.linalg.norm(theirs - start):
+            _refuse(
+                "something outside it",
+                "the same weights, batches and seeds give other steps the second time. Keep any "
+                "counter or generator that it or the loss uses as an attribute of the module",
+            )
         working, ours = WorkingCopy(original, dtype, {}), start.copy()
         for batch, step in zip(batches, steps, strict=True):
             working.differentiate(ours, _fresh(batch), gradient := np.empty_like(ours))
             ours -= step * gradient
-        _compare(original, start, theirs - start, ours - start, is_repeatable)
-        if is_repeatable:
-            _compare_evaluation(original, working, ours, batches[0])
+        _compare(original, start, theirs - start, ours - start)
+        _compare_evaluation(original, working, ours, batches[0])
 
 
 def _refuse(name: str, reason: str) -> NoReturn:
@@ -104,7 +115,7 @@ def _aliases(module: Any) -> dict[str, Any]:
     }
 
 
-def _compare(module: Any, start: Array, theirs: Array, ours: Array, is_repeatable: bool) -> None:
+def _compare(module: Any, start: Array, theirs: Array, ours: Array) -> None:
     """Given each side's change of the weights."""
     first, wrong = 0, []
     for name, parameter in trained_parameters(module).items():
@@ -118,7 +129,7 @@ def _compare(module: Any, start: Array, theirs: Array, ours: Array, is_repeatabl
                 "the module that is called, and not through a global variable or another object",
             )
         allowed += _TOLERANCE * np.linalg.norm(theirs[at])
-        if is_repeatable and np.linalg.norm(ours[at] - theirs[at]) > allowed:
+        if np.linalg.norm(ours[at] - theirs[at]) > allowed:
             wrong.append(name)
     if wrong:
         _refuse(
@@ -129,17 +140,17 @@ def _compare(module: Any, start: Array, theirs: Array, ours: Array, is_repeatabl
 
 
 def _compare_evaluation(original: Any, trained: WorkingCopy, w: Array, batch: Any) -> None:
-    """Checkpoints and results get a worker's weights and buffers, but no other attribute."""
-    before = dict(attributes(original))
-    buffers = dict(trained.module.named_buffers(remove_duplicate=False))
+    """Checkpoints and results get a worker's tensors and numbers, but no other attribute."""
+    carried, given = changed_state(trained.module, original), dict(original.named_modules())
     changed = [
-        name
-        for name, value in attributes(trained.module)
-        if name not in buffers and not _is_same(value, before.get(name))
+        full_name
+        for path, part in trained.module.named_modules()
+        for name in (changed_attributes(part, given[path]) if path in given else ())
+        if (full_name := f"{path}.{name}".lstrip(".")) not in carried
     ]
     if not changed:
         return
-    rebuilt = WorkingCopy(original, w.dtype, changed_state(trained.module, original))
+    rebuilt = WorkingCopy(original, w.dtype, carried)
     rebuilt.point_at(w.copy())
     with load_torch().no_grad():
         losses = [forward(each.module.eval(), _fresh(batch)).loss for each in (trained, rebuilt)]
@@ -149,16 +160,6 @@ def _compare_evaluation(original: Any, trained: WorkingCopy, w: Array, batch: An
             "training changes it, and the output depends on it. Keep it in a buffer, with "
             "`register_buffer`, so that it reaches the result",
         )
-
-
-def _is_same(now: Any, before: Any) -> bool:
-    if isinstance(now, load_torch().Tensor):
-        return type(before) is type(now) and np.array_equal(as_array(now), as_array(before))
-    if isinstance(now, int | float | np.ndarray | np.generic):
-        return bool(np.array_equal(now, before))
-    return not isinstance(now, list | dict) or (
-        type(before) is type(now) and len(now) == len(before)
-    )
 
 
 @contextlib.contextmanager
@@ -175,6 +176,8 @@ def _restoring(module: Any) -> Iterator[None]:
     saved = [(x.data, x.data.clone(), x.grad) for x in tensors]
     generators = [(x, x.get_state()) for x in values if isinstance(x, torch.Generator)]
     numpys = [(x, x.bit_generator.state) for x in values if isinstance(x, np.random.Generator)]
+    generators += [(x, x.get_state()) for x in values if isinstance(x, np.random.RandomState)]
+    pythons = [(x, x.getstate()) for x in values if isinstance(x, random.Random)]
     for tensor in tensors:
         tensor.grad = None
     try:
@@ -193,3 +196,5 @@ def _restoring(module: Any) -> Iterator[None]:
             generator.set_state(state)
         for generator, state in numpys:
             generator.bit_generator.state = state
+        for generator, state in pythons:
+            generator.setstate(state)
