@@ -108,12 +108,12 @@ def study(setup: Setup) -> Answer | None:
     advice = {x: listing(sorted(names)).replace(" and ", " or ") for x, names in quickest.items()}
     conclusion = f"On the fast network use {advice['fast']}, and on the slow one {advice['slow']}."
     note = (
-        f"The GPT of `examples/char_gpt.py` has 2 layers of width 64 here, and trains on {WINDOWS:,} "
-        f"windows of the IMDB reviews, {BATCH} to a worker's batch. Every method has AdamW at 3e-3 "
-        "after a warm-up, which is not tuned. DiLoCo has 50 local steps, gossip one peer, and "
-        "PowerSGD rank 4. The costs are medians, to the highest final loss of any run with that "
-        "many workers; for a lower loss the order may differ. The advice names every method whose "
-        "seeds overlap with the quickest's. The fast network has 10 µs and 100 Gbit/s. The slow one "
-        f"has two sites, with 10 ms and 100 Mbit/s between them. {reviews.CREDIT.partition(', as')[0]}."
+        "The GPT of `examples/char_gpt.py` has 2 layers of width 64 here. It trains on "
+        f"{WINDOWS:,} windows of the IMDB reviews of Maas et al. (2011), {BATCH} to a worker's "
+        "batch. Every method has AdamW at 3e-3 after a warm-up, which is not tuned. DiLoCo has 50 "
+        "local steps, gossip one peer, and PowerSGD rank 4. The costs are medians, to the highest "
+        "final loss of any run with that many workers; for a lower loss the order may differ. The "
+        "advice names every method whose seeds overlap with the quickest's. The fast network has "
+        "10 µs and 100 Gbit/s. The slow one has two sites, with 10 ms and 100 Mbit/s between them."
     )
     return Answer(conclusion, "\n".join([*lines, "", note]), "links.png")

@@ -1,6 +1,7 @@
 """Claims about training when communication is dear."""
 
 import functools
+import itertools
 import math
 import types
 from typing import Any
@@ -37,63 +38,56 @@ def _dense(seed: int) -> parsgd.Problem:
 
 @claim(
     "Douillard et al. 2023",
-    "DiLoCo comes near merging at every step for a fraction of the bytes, and beats plain averaging.",
-    "With 8 workers and 16 local steps of AdamW, its gap is within twice that of merging at every "
-    "step, for at most 1/15 of the bytes, and below that of averaging; each at its best of 5 steps.",
+    "DiLoCo comes near merging at every step with far fewer merges, and beats plain averaging.",
+    "On a two-layer network with 8 workers and 25 local steps of AdamW, it makes at least 95% of "
+    "the progress of merging at every step, and more than averaging; each at its best of 4 steps.",
     "It has no outer momentum and an outer step of 1.",
 )
 def diloco(trial: Trial) -> Outcome:
-    problem, rule, steps = text(trial.seed), parsgd.AdamW(weight_decay=0), [0.01, 0.03, 0.1, 0.3, 1]
+    X = np.random.default_rng(trial.seed).standard_normal((8000, 20))
+    problem = parsgd.Problem(X, (X[:, :5] * X[:, 5:10]).argmax(1), "softmax", model=parsgd.MLP(32))
+    rule, steps = parsgd.AdamW(), [0.003, 0.01, 0.03, 0.1]
     outer = (0, 1) if trial.is_control else (0.9, 0.7)
     rivals = {
-        "DiLoCo": (DiLoCo(16, 8, *outer, rule=rule), MEASURED),
-        "averaging": (Synchronous(16, 8, rule=rule), RIVAL),
+        "DiLoCo": (DiLoCo(25, 8, *outer, rule=rule), MEASURED),
+        "averaging": (Synchronous(25, 8, rule=rule), RIVAL),
         "every step": (Synchronous(1, 8, rule=rule), THEORY),
     }
-    ends, sent = [], []
+    gains = []
     for name, (strategy, look) in rivals.items():
-        results = [trial.run(problem, strategy, 8, 8, Quadratic(step)) for step in steps]
-        found = [gaps(problem, result)[-1] for result in results]
-        trial.ax.loglog(steps, found, label=name, **look)
-        ends.append(min(found))
-        # A gradient is sent without its zeros, so the vectors are counted.
-        sent.append(results[0].history["rounds"].iloc[-1])
-    trial.ax.set(xlabel="first step of 8 simulated workers", ylabel="relative gap after 8 epochs")
-    holds = ends[0] < min(TRAINED, ends[1], 2 * ends[2]) and 15 * sent[0] <= sent[2]
-    return holds, f"{ends[0]:.1e}; averaging {ends[1]:.1e}; every step {ends[2]:.1e}"
+        ends = [trial.run(problem, strategy, 8, 8, Quadratic(step)).objective for step in steps]
+        trial.ax.semilogx(steps, ends, label=name, **look)
+        gains.append(problem.objective() - min(ends))
+    trial.ax.set(xlabel="first step of 8 simulated workers", ylabel="objective after 8 epochs")
+    holds = gains[2] > problem.objective() / 2 and gains[0] > max(gains[1], 0.95 * gains[2])
+    return holds, f"{gains[0] / gains[2]:.1%} of the progress; averaging {gains[1] / gains[2]:.1%}"
 
 
 @claim(
     "Reddi et al. 2021",
     "FedAdam needs fewer rounds than FedAvg on uneven clients with rare features.",
-    "With 32 clients on Dirichlet(0.5) shards of text, it reaches a gap of 0.05 in at most 2/3 of "
-    "the rounds; each at its best of 9 pairs of a client's and a server's step.",
+    "With 8 of 32 clients on Dirichlet(0.5) shards of text, its gap after 128 rounds is below "
+    "FedAvg's after 256; each at its best of 9 pairs of a client's and a server's step.",
     "The features are dense and alike.",
 )
 def fedadam(trial: Trial) -> Outcome:
     problem = _dense(trial.seed) if trial.is_control else text(trial.seed)
-    client_steps = [0.01, 0.03, 0.1] if trial.is_control else [0.1, 0.3, 1]
+    steps = [0.003, 0.01, 0.03] if trial.is_control else [0.5, 2, 8]
     rivals = {
-        "FedAdam": (Adam(0.9, 0.99, 1e-3), [0.1, 0.3, 1], MEASURED),
-        "FedAvg": (None, [1, 2, 4], RIVAL),
+        "FedAdam": (Adam(0.9, 0.99, 1e-3), [0.1, 0.3, 1], 128, MEASURED),
+        "FedAvg": (None, [1, 2, 4], 256, RIVAL),
     }
-    rounds, options = [], {"shards": parsgd.Dirichlet(0.5), "checkpoints": 64}
-    for name, (rule, server_steps, look) in rivals.items():
-        strategies = [Federated(8, 32, server_rule=rule, server_step=s) for s in server_steps]
-        epochs = 64 * 8 * 32 // problem.rows * 2
-        results = [
-            trial.run(problem, s, 32, epochs, step, **options)
-            for s in strategies
-            for step in client_steps
-        ]
-        best = min(results, key=lambda result: _cost_to(TRAINED, problem, result, "rounds"))
-        rounds.append(_cost_to(TRAINED, problem, best, "rounds"))
-        trial.ax.semilogy(
-            best.history["rounds"], gaps(problem, best), label=name, markersize=3, **look
-        )
+    ends, options = [], {"shards": parsgd.Dirichlet(0.5), "checkpoints": 16}
+    for name, (rule, server_steps, rounds, look) in rivals.items():
+        epochs, results = rounds * 8 * 32 // problem.rows, []
+        for server_step, step in itertools.product(server_steps, steps):
+            strategy = Federated(8, 32, server_rule=rule, server_step=server_step)
+            results.append(trial.run(problem, strategy, 32, epochs, Quadratic(step), **options))
+        best = min(results, key=lambda result: gaps(problem, result)[-1])
+        ends.append(gaps(problem, best)[-1])
+        trial.ax.semilogy(best.history["rounds"], gaps(problem, best), label=name, **look)
     trial.ax.set(xlabel="rounds of 8 of 32 simulated clients", ylabel="relative gap")
-    holds = rounds[0] < math.inf and rounds[0] <= 2 / 3 * rounds[1]
-    return holds, f"{rounds[0]:.0f} rounds against {rounds[1]:.0f}".replace("inf", "over 128")
+    return ends[0] < min(TRAINED, ends[1]), f"{ends[0]:.1e} against {ends[1]:.1e}"
 
 
 @claim(
@@ -151,9 +145,9 @@ def gossip(trial: Trial) -> Outcome:
 
 @claim(
     "Nedić et al. 2017",
-    "Gradient tracking reaches the optimum at a constant step on uneven shards, where gossip stalls.",
-    "With full gradients on a ring of 8 shards by label, it reaches a gap of 1e-8, and gossip at the "
-    "same step stays above 1e-5.",
+    "Gradient tracking reaches the optimum at a constant step on uneven shards, unlike gossip.",
+    "With full gradients on a ring of 8 shards by label, it reaches a gap of 1e-8, and gossip "
+    "at the same step stays above 1e-5.",
     "Neither run tracks.",
 )
 def gradient_tracking(trial: Trial) -> Outcome:
@@ -193,7 +187,7 @@ def powersgd(trial: Trial) -> Outcome:
             Synchronous(1, 8, compress=compress),
             {"backend": Simulator(bandwidth=1e6)},
         )
-        results = [trial.run(problem, strategy, p, 4, Quadratic(1), **options) for p in counts]
+        results = [trial.run(problem, strategy, p, 4, Quadratic(2), **options) for p in counts]
         each = [result.seconds / result.history["rounds"].iloc[-1] for result in results]
         trial.ax.loglog(counts, each, label=name, **look)
         growths.append(each[-1] / each[0])

@@ -33,8 +33,8 @@ one at most, and its control never showed the effect. The figures and pictures a
 
 Runs are simulated and repeatable, except the one that says "real workers". A verdict holds for one
 small problem in `experiments/claims/`; it does not prove or refute the paper. The claims are
-paraphrased, and those of Levin and May, Stich, Chen, Ho, Douillard, Reddi, Nguyen, Lian, Nedić and Vogels are taken at second hand, as
-are FedAvg's weights and SVRG's period.
+paraphrased, and those of Levin and May, Stich, Chen, Ho, Douillard, Reddi, Nguyen, Lian, Nedić and
+Vogels are taken at second hand, as are FedAvg's weights and SVRG's period.
 
 | Claim | Source | Test | Measured | Held | Control | Effect in the control | Verdict |
 |---|---|---|---|---|---|---|---|"""
