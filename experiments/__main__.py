@@ -2,10 +2,12 @@
 
 import argparse
 import logging
+import multiprocessing
 import subprocess
 import sys
 import time
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import parsgd
@@ -22,16 +24,16 @@ from experiments import (
     scaling,
     slow_links,
 )
-from experiments.common import RESULTS, Setup
+from experiments.common import RESULTS, Setup, warm_up
 
-STUDIES = passes, convergence, scaling, period, locking, overlap, many_workers, communication
+STUDIES = convergence, period, locking, scaling, many_workers, overlap, passes, communication
 FULL_STUDIES = network, slow_links
 METHOD = (
     "Unless an answer says otherwise, the problems are L2-penalised linear models without an "
     "intercept. The gap is (objective − optimum) / (start − optimum), with the optimum from a "
     "separate Newton solver. A figure is a "
-    "median over at least {seeds} seeds. A ratio to `Sequential` has its 90% interval in brackets, "
-    "from pairs of runs that shared a seed. Each conclusion, in bold, is chosen by the code from "
+    "median over at least {seeds} seeds. A ratio to `Sequential` has its 90% interval in brackets. "
+    "Each conclusion, in bold, is chosen by the code from "
     "those figures. All numbers are in [tables/](tables/)."
 )
 
@@ -43,6 +45,16 @@ def _commit() -> str:
         return f" at commit {name.strip()}"
     except (OSError, subprocess.CalledProcessError):
         return ""
+
+
+def _compile_while_loading(setup: Setup) -> None:
+    """One process would compile the first study's kernels one after another."""
+    strategies = [parsgd.Sequential(), *convergence.PARALLEL]
+    count = min(len(strategies), parsgd.usable_cores())
+    with ProcessPoolExecutor(count, multiprocessing.get_context("spawn")) as pool:
+        compiled = pool.map(warm_up, (strategies[k::count] for k in range(count)))
+        parsgd.optimum(setup.reviews)
+        list(compiled)
 
 
 def main() -> None:
@@ -63,9 +75,11 @@ def main() -> None:
     (setup.folder / "tables").mkdir(parents=True, exist_ok=True)
     logging.getLogger("parsgd").setLevel(logging.ERROR)
     warnings.simplefilter("ignore", parsgd.ParsgdWarning)  # each answer lists its own
-    parts = []
+    parts, began = [], time.perf_counter()
+    if studies[0] is convergence:
+        _compile_while_loading(setup)
     for number, module in enumerate(studies, 1):
-        began, setup.warnings = time.perf_counter(), []
+        setup.warnings = []
         print(f"{number}/{len(studies)} {module.__doc__}", file=sys.stderr)
         if (answer := module.study(setup)) is None:
             continue
@@ -73,7 +87,7 @@ def main() -> None:
         parts += [f"## {number}. {module.__doc__}", f"**{conclusion}**"]
         parts += [f"![{module.__doc__}]({picture})", evidence]
         parts += [f"Caution: {warning}." for warning in dict.fromkeys(setup.warnings)]
-        print(f"    {conclusion} ({time.perf_counter() - began:.0f} s)", file=sys.stderr)
+        print(f"    {conclusion} (after {time.perf_counter() - began:.0f} s)", file=sys.stderr)
     machine = "{processor}, {cores} cores, Python {python}, Numba {numba}".format_map(
         parsgd.describe_machine()
     )

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import textwrap
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,7 +32,7 @@ class Setup:
     left_out: list[str] = dataclasses.field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.rows, self.seeds = (1_000_000, 9) if self.full else (400_000, 3)
+        self.rows, self.seeds = (1_000_000, 9) if self.full else (400_000, 5)
         self.cores = max(2, parsgd.usable_cores())
         counts = sorted({self.cores, *(2**k for k in range(1, self.cores.bit_length()))})
         self.workers = counts if self.full else [self.cores]
@@ -53,7 +54,8 @@ class Setup:
 
     def rates(self, name: str, problem: parsgd.Problem, strategies: Any, **options: Any) -> Any:
         """A comparison of throughput, which needs neither a tuned step nor the optimum."""
-        usual = {"step": "auto", "epochs": 2, "checkpoints": 1, "optimum": False}
+        usual: dict[str, Any] = {"step": "auto", "epochs": 2, "checkpoints": 1, "optimum": False}
+        usual["min_seconds"] = 0.1 if self.full else 0.03
         return self.compare(name, problem, strategies, **usual | options)
 
     @functools.cached_property
@@ -86,6 +88,16 @@ class Setup:
             X, y = parsgd.make_sparse(self.rows, _FEATURES[kind], per_row, skew=skew)
         loss = "squared" if kind == "dense" else "logistic"
         return parsgd.Problem(X, y, loss, 1 / self.rows, False, name=f"generated {kind}")
+
+
+def warm_up(strategies: list[Any]) -> None:
+    """Compile what these strategies need for sparse text, into the cache on disk."""
+    X, y = parsgd.make_sparse(8_000, 5_000, 140)
+    problem = parsgd.Problem(X, y, "logistic", 1e-4, intercept=False)
+    with warnings.catch_warnings(action="ignore"):
+        for strategy in strategies:
+            parsgd.run(problem, strategy, 1 + strategy.parallel, 1, progress=False)
+    parsgd.Processes.shutdown()
 
 
 def describe(problem: parsgd.Problem) -> str:

@@ -9,7 +9,7 @@ WORKERS, TARGET = 8, 1e-2
 
 
 def study(setup: Setup) -> Answer:
-    options = {"workers": WORKERS, "backend": parsgd.Simulator(), "epochs": 16, "checkpoints": 16}
+    options = {"workers": WORKERS, "backend": parsgd.Simulator(), "epochs": 12, "checkpoints": 12}
     step = "tune" if setup.full else parsgd.schedules.Auto(horizon=False)
     results = setup.compare(
         "bytes", setup.reviews, STRATEGIES, step=step, spacing="linear", **options
@@ -25,7 +25,7 @@ def study(setup: Setup) -> Answer:
     for name, curves in history.groupby("strategy", sort=False):
         sent = curves[curves["gap"] <= TARGET].groupby("seed")["bytes"].min() / 1e6
         if len(sent) < setup.seeds:
-            lines.append(f"| `{name}` | not reached in 16 epochs | |")
+            lines.append(f"| `{name}` | not reached in 12 epochs | |")
         else:
             costs[name] = sent.median()
             lines.append(

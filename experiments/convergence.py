@@ -11,8 +11,8 @@ def study(setup: Setup) -> Answer:
     options = {"epochs": 6, "checkpoints": 12}
     results = setup.compare("convergence", setup.reviews, strategies, **options)
     title = (
-        f"{describe(setup.reviews)}; real processes, each with its tuned step; bands span "
-        f"{setup.seeds} seeds; the dashed line is the target"
+        f"{describe(setup.reviews)}; real processes, each with its tuned step; medians and 90% "
+        f"intervals of {setup.seeds} seeds; the dashed line is the target"
     )
     with figure(setup.folder / "convergence.png", title, 1, 2, (5, 3.4)) as axes:
         for ax, x in zip(axes, ("epochs", "seconds"), strict=True):
@@ -33,6 +33,6 @@ def study(setup: Setup) -> Answer:
         lines.append(f"| {marked} | {row['gap']:.1e} | {' | '.join(cells)} |")
     note = (
         "An interval that includes 1 cannot be told apart from Sequential. † had more processes "
-        "than cores. An epoch of this data is short, so the next answer measures throughput better."
+        "than cores. An epoch of this data is short, so later answers measure throughput better."
     )
     return Answer(conclusion, "\n".join([*lines, "", note]), "convergence.png")

@@ -10,7 +10,7 @@ RIVALS = Hogwild(), Locked(), Locked(reads=True), Master()
 
 
 def study(setup: Setup) -> Answer:
-    options = {"gradient_cost": COSTS, "epochs": 1, "max_seconds": 0.2}
+    options = {"gradient_cost": COSTS, "epochs": 1, "max_seconds": 0.1, "min_seconds": 0}
     results = setup.rates("locking", setup.wide, [Sequential(), *RIVALS], **options)
     spread = f"medians of {setup.seeds} seeds, with 90% intervals"
     title = f"{describe(setup.wide)}; real processes; {spread}"

@@ -1,58 +1,73 @@
-"""Where between 2 and 1,000 workers does each strategy stop paying? (simulated)"""
+"""How much sooner do more workers reach a target? (simulated)"""
 
+import math
 from typing import Any
 
-import parsgd
-from experiments.common import Answer, Setup, describe, figure, listing, ratio
-from parsgd import BufferedHogwild, Hogwild, Locked, Master, Sequential, Synchronous
+import numpy as np
 
-STRATEGIES = Synchronous(), Master(), Locked(), Hogwild(), BufferedHogwild()
-COUNTS = 2, 8, 32, 128, 1000
-PANELS = {
-    "throughput_speedup": "simulated throughput over Sequential's",
-    "speedup": "speed-up in simulated time to a gap of 0.05",
-}
+import parsgd
+from experiments.common import Answer, Setup, describe, figure, listing, pick, ratio
+from parsgd import BufferedHogwild, CurvatureMerge, Hogwild, Locked, Sequential, Synchronous
+
+STRATEGIES = CurvatureMerge(), BufferedHogwild(), Hogwild(), Locked(), Synchronous()
+COUNTS = 2, 8, 32  # no measurement supports the simulator's contention beyond 56 threads
+TARGET, EPOCHS = 0.05, 2
 
 
 def study(setup: Setup) -> Answer:
-    steps = "tune" if setup.full else [parsgd.schedules.Auto(scale, False) for scale in (1, 0.25)]
-    machine = parsgd.calibrate(setup.reviews, job_times="exponential")
-    options = {"workers": COUNTS, "backend": machine, "step": steps, "target_gap": 0.05}
-    options |= {"epochs": 3, "checkpoints": 12}
-    results = setup.compare("simulated", setup.reviews, [Sequential(), *STRATEGIES], **options)
-    table = results.table().sort_values(["workers", "seconds_to_target"])
-    best = table.drop_duplicates(["strategy", "workers"])
-    found: dict[str, Any] = {
-        type(s).__name__: best[best["strategy"] == repr(s)] for s in STRATEGIES
-    }
+    problem, machine = setup.text, parsgd.calibrate(setup.text)
+    step = "tune" if setup.full else parsgd.schedules.Auto(horizon=False)
+    options = {"workers": COUNTS, "backend": machine, "step": step, "target_gap": TARGET}
+    options |= {"epochs": EPOCHS, "checkpoints": 6}
+    results = setup.compare("simulated", problem, [Sequential(), *STRATEGIES], **options)
+    found = {type(s).__name__: [pick(results, s, workers=p) for p in COUNTS] for s in STRATEGIES}
     title = (
-        f"Simulated, with this machine's costs; {describe(setup.reviews)}; medians of "
-        f"{setup.seeds} seeds, with 90% intervals; a missing point did not clearly reach the gap"
+        f"Simulated, with costs measured on {setup.cores} cores; {describe(problem)}; medians of "
+        f"{setup.seeds} seeds, with 90% intervals"
     )
-    with figure(setup.folder / "simulated.png", title, 1, 2, (5, 3.6)) as axes:
-        for ax, (column, label) in zip(axes, PANELS.items(), strict=True):
-            ax.axhline(1, color="black", linewidth=1, label="Sequential")
-            for name, rows in found.items():
-                rows = rows[rows["speedup_doubt"] == ""] if column == "speedup" else rows
-                colour, counts = parsgd.plots.colour(name), rows["workers"]
-                ax.loglog(counts, rows[column], "o-", color=colour, label=name)
-                ax.vlines(counts, rows[f"{column}_low"], rows[f"{column}_high"], colour, alpha=0.4)
-            ax.set(xlabel="simulated workers", ylabel=label, xlim=(1.5, 1400))
-            ax.set_xticks(COUNTS, map(str, COUNTS))
-    lines = [f"| Workers | {' | '.join(f'{count:,}' for count in COUNTS)} |", "|---" * 6 + "|"]
+    with figure(setup.folder / "simulated.png", title, size=(8, 3.6)) as ax:
+        _draw(ax, 1e3 * pick(results, Sequential())["seconds_to_target"], found)
+    lines = [f"| Workers | {' | '.join(map(str, COUNTS))} |", "|---" * (1 + len(COUNTS)) + "|"]
     for name, rows in found.items():
-        lines.append(f"| {name} | {' | '.join(ratio(r, 'speedup') for _, r in rows.iterrows())} |")
-    paying = [name for name, rows in found.items() if rows["speedup"].max() >= 2]
-    at_most = [name for name, rows in found.items() if rows["speedup"].iloc[-1] >= 2]
+        cells = (ratio(row, "speedup") + _period(row) for row in rows)
+        lines.append(f"| {name} | {' | '.join(cells)} |")
+    # These stand on either side of the calibration's noise, which decides the order between them.
+    best, locked = (found[name][-1]["speedup"] for name in ("CurvatureMerge", "Locked"))
+    gains = [
+        name for name in ("CurvatureMerge", "BufferedHogwild") if found[name][-1]["speedup"] > 2
+    ]
     conclusion = (
-        f"On this data {listing(paying)} can halve the time to a gap of 0.05, and "
-        f"{listing(at_most)} still does so with {COUNTS[-1]:,} workers."
+        f"With {COUNTS[-1]} workers, {listing(gains)} can more than halve the time to the target"
     )
+    conclusion += ", and a lock loses most of that gain." if not locked > best / 2 else "."
     note = (
-        "Each cell is the speed-up in simulated time to that gap within 3 epochs, with exponential "
-        "job times. Every configuration, and Sequential, has "
-        f"{'its tuned step' if setup.full else 'the better of two steps'}. The costs "
-        "of contention were measured on two cores, so larger numbers of workers are an "
-        "extrapolation, and the intervals cover only the seeds."
+        f"Each cell is the speed-up in simulated time to a gap of {TARGET} within {EPOCHS} epochs, "
+        f"with {'a tuned' if setup.full else 'the automatic'} step, and any local steps that "
+        '"auto" chose. The intervals cover the seeds and the rounds of the calibration, but not '
+        "the simulator's own error, which the manual's page on performance gives."
     )
     return Answer(conclusion, "\n".join([*lines, "", note]), "simulated.png")
+
+
+def _period(row: Any) -> str:
+    steps = row.get("local_steps", math.nan)
+    return "" if math.isnan(steps) else f", {steps:,.0f} steps"
+
+
+def _draw(ax: Any, serial: float, found: dict[str, list[Any]]) -> None:
+    ax.axhline(serial, color="black", linewidth=1, label="Sequential")
+    ax.plot(COUNTS, serial / np.array(COUNTS), ":", color="#999999", label="ideal")
+    for number, (name, rows) in enumerate(found.items()):
+        low, middle, high = (
+            1e3 * np.array([row[f"seconds_to_target{side}"] for row in rows])
+            for side in ("_low", "", "_high")
+        )
+        colour, places = parsgd.plots.colour(name), np.array(COUNTS) * 1.02 ** (number - 2)
+        ax.loglog(places, np.ma.masked_invalid(middle), "o-", color=colour, label=name)
+        ax.vlines(places, low, np.ma.masked_invalid(high), colour, alpha=0.5)
+        if (missed := places[np.isinf(middle)]).size:
+            top: Any = {"transform": ax.get_xaxis_transform(), "color": colour}
+            ax.plot(missed, [0.97] * missed.size, "x", label=f"{name}, not reached", **top)
+    ax.set(xlabel="simulated workers", ylabel=f"simulated milliseconds to a gap of {TARGET}")
+    ax.set_xticks(COUNTS, map(str, COUNTS))
+    ax.set_xticks([], minor=True)

@@ -8,7 +8,7 @@ from experiments.common import RESULTS, Answer, Setup, figure, listing, ratio
 from parsgd import Hogwild, Locked, Master, Sequential, Synchronous
 
 STRATEGIES = Sequential(), Synchronous(), Master(), Locked(), Hogwild()
-ROWS, TEST_ROWS, EPOCHS, SEEDS, SIMULATED = 12_800, 2_000, 4, 3, 16
+ROWS, TEST_ROWS, EPOCHS, SEEDS, SIMULATED = 12_800, 2_000, 4, 5, 16
 
 
 def study(setup: Setup) -> Answer | None:

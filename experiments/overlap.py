@@ -14,7 +14,7 @@ def study(setup: Setup) -> Answer:
     for skew in SKEWS:
         X, y = parsgd.make_sparse(setup.rows, FEATURES, PER_ROW, skew=skew)
         problem = parsgd.Problem(X, y, "logistic", 1 / setup.rows, intercept=False)
-        results = setup.rates(f"overlap-{skew}", problem, [Sequential(), *RIVALS])
+        results = setup.rates(f"overlap-{skew}", problem, [Sequential(), *RIVALS], epochs=1)
         deltas.append((X != 0).sum(0).max() / setup.rows)
         found.append([pick(results, rival) for rival in RIVALS])
     by_rival = dict(zip(RIVALS, zip(*found, strict=True), strict=True))

@@ -9,12 +9,12 @@ PERIODS = 64, 256, 1024, 4096, 16_384
 
 def study(setup: Setup) -> Answer:
     strategies = [Sequential(), *map(Synchronous, PERIODS)]
-    results = setup.rates("period", setup.text, strategies, diagnose=True, seeds=setup.seeds + 2)
+    results = setup.rates("period", setup.text, strategies, diagnose=True, epochs=1)
     rows = [pick(results, Synchronous(period)) for period in PERIODS]
     predicted = [setup.cores * row["computing"] for row in rows]
     title = (
         f"Synchronous on {describe(setup.text)}; {setup.cores} real workers; medians of "
-        f"{setup.seeds + 2} seeds, with 90% intervals"
+        f"{setup.seeds} seeds, with 90% intervals"
     )
     with figure(setup.folder / "period.png", title, 1, 2, (5, 3.1)) as (left, right):
         results.plot("sweep", left, x="local_steps", y="throughput_speedup")

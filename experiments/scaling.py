@@ -11,14 +11,14 @@ def study(setup: Setup) -> Answer:
     problems = {"text": setup.text, "wide": setup.wide, "dense": setup.generated("dense")}
     names, rows = [type(strategy).__name__ for strategy in PARALLEL], {}
     for kind, problem in problems.items():
-        options = {"workers": setup.workers, "seeds": setup.seeds + 2, "epochs": 1}
+        options = {"workers": setup.workers, "epochs": 1}
         results = setup.rates(
             f"scaling-{kind}", problem, [parsgd.Sequential(), *PARALLEL], **options
         )
         rows[kind] = {name: pick(results, s) for name, s in zip(names, PARALLEL, strict=True)}
     title = (
         f"Throughput of {setup.cores} real workers over Sequential's; medians of "
-        f"{setup.seeds + 2} seeds, with 90% intervals; † had more processes than cores"
+        f"{setup.seeds} seeds, with 90% intervals; † had more processes than cores"
     )
     with figure(setup.folder / "scaling.png", title, 1, 3, (3.9, 2.3)) as axes:
         for ax, (kind, found) in zip(axes, rows.items(), strict=True):

@@ -1,6 +1,8 @@
 """PyTorch networks under parsgd, beside PyTorch's own ways to train them."""
 
 import os
+import random
+import string
 import time
 from functools import partial
 from pathlib import Path
@@ -93,6 +95,39 @@ def networks(bench: Bench) -> Table:
         rate = spread(ROWS / 1000 / times["loop", "ours"], "k rows/s", 1)
         table.append([kind, rate, *(spread(times[way] / times[way, "ours"]) for way in pairs)])
     return table
+
+
+def gpt(bench: Bench) -> Table:
+    """The time of a step does not depend on the text, so that is random."""
+    if not is_installed("torch"):
+        return _ABSENT
+    import torch
+
+    from examples import char_gpt
+
+    letters, steps = random.Random(0).choices(string.printable[:65], k=100_000), 30
+    net, training, _ = char_gpt.prepare("".join(letters))
+    problem = parsgd.Problem.from_torch(net, training, char_gpt.next_letter_loss, evaluate=1)
+    strategy = parsgd.Sequential(char_gpt.BATCH, rule=parsgd.TorchOptimizer(char_gpt.adamw, clip=1))
+    epochs, optimizer = steps * char_gpt.BATCH / len(training), char_gpt.adamw(net)
+
+    def plain() -> float:
+        torch.set_num_threads(1)
+        began = time.perf_counter()
+        for starts in torch.randint(len(training), (steps, char_gpt.BATCH)).tolist():
+            batch = torch.utils.data.default_collate([training[start] for start in starts])
+            char_gpt.next_letter_loss(net, batch).backward()
+            torch.nn.utils.clip_grad_norm_(net.parameters(), 1)
+            optimizer.step()
+            optimizer.zero_grad()
+        return time.perf_counter() - began
+
+    run = partial(parsgd.run, problem, strategy, 1, epochs, checkpoints=1)
+    times = bench.interleave({"plain": plain, "ours": lambda: run().seconds})
+    simulated = run(backend=parsgd.Simulator()).seconds
+    header = ["A step", "Throughput over a plain loop's", "A plain simulator's time over the real"]
+    cells = spread(1e3 * times["ours"] / steps, " ms", 0), spread(times["plain"] / times["ours"])
+    return [header, [*cells, spread(simulated / times["ours"])]]
 
 
 def network_accuracy(bench: Bench) -> Table:

@@ -48,7 +48,7 @@ def diloco(trial: Trial) -> Outcome:
     problem = parsgd.Problem(X, (X[:, :5] * X[:, 5:10]).argmax(1), "softmax", model=parsgd.MLP(32))
     rule, steps = parsgd.AdamW(), [0.003, 0.01, 0.03, 0.1]
     outer = (0, 1) if trial.is_control else (0.9, 0.7)
-    rivals = {
+    rivals: dict[str, Any] = {
         "DiLoCo": (DiLoCo(25, 8, *outer, rule=rule), MEASURED),
         "averaging": (Synchronous(25, 8, rule=rule), RIVAL),
         "every step": (Synchronous(1, 8, rule=rule), THEORY),
@@ -73,7 +73,7 @@ def diloco(trial: Trial) -> Outcome:
 def fedadam(trial: Trial) -> Outcome:
     problem = _dense(trial.seed) if trial.is_control else text(trial.seed)
     steps = [0.003, 0.01, 0.03] if trial.is_control else [0.5, 2, 8]
-    rivals = {
+    rivals: dict[str, Any] = {
         "FedAdam": (Adam(0.9, 0.99, 1e-3), [0.1, 0.3, 1], 128, MEASURED),
         "FedAvg": (None, [1, 2, 4], 256, RIVAL),
     }

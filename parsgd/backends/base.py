@@ -146,6 +146,10 @@ class Backend(Value):
     def default_workers(self, strategy: Strategy) -> int:
         raise NotImplementedError
 
+    def for_seed(self, seed: int) -> "Backend":
+        """The back end for a study's timed runs with this seed."""
+        return self
+
     def is_oversubscribed(self, processes: int) -> bool:
         return False
 

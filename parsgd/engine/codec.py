@@ -25,6 +25,7 @@ class Codec:
         self._rng: Any = self.compressor and np.random.default_rng([job.seed, rank, 3])
         self._memories: dict[Any, Array] = {}
         self._started: dict[tuple[Any, int], Any] = {}  # by an update's name and size
+        self._is_vetted = False
         # Without an intercept, its places at the start of the vector are no part of an update.
         outputs = job.arrays.objective.data.outputs
         self._idle = 0 if job.intercept or job.counts[:outputs].any() else outputs
@@ -49,6 +50,13 @@ class Codec:
             idle = self._idle
         content = own.encode(whole[idle:].copy(), self._rng)
         message = Compressed(content, whole.size, idle, int(update[-1]) if is_gradient else None)
+        if own is not self.compressor and not self._is_vetted and whole.any():
+            first, self._is_vetted = self._decoded(message).copy(), True
+            if not np.array_equal(first, self._decoded(message), equal_nan=True):
+                raise OptionError(
+                    f"the `decode` of {self.compressor!r} must keep no state: any process may "
+                    "decode a message, any number of times"
+                )
         if self._remembers(worth):
             self._memories[name] = (worth * (whole - self._decoded(message))).astype(whole.dtype)
         return message
@@ -70,7 +78,9 @@ class Codec:
             assert self.compressor is not None
             layout = job.layout if size == job.size else Layout(update=(slice(0, size), (size,)))
             common = np.random.default_rng([job.seed, 7])
-            self._started[name, size] = self.compressor.start(layout, common)
+            if not hasattr(own := self.compressor.start(layout, common), "encode"):
+                raise OptionError(f"{self.compressor!r}.start must return an object with `encode`")
+            self._started[name, size] = own
         return self._started[name, size]
 
     def _remembers(self, worth: float) -> bool:

@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import numpy as np
+
 from parsgd.engine.facts import Facts
 from parsgd.engine.job import needs_batches
 from parsgd.engine.plan import Plan
@@ -56,7 +58,8 @@ def settled(facts: Facts, strategy: Strategy, plan: Plan) -> Plan:
         check_state_use(rule, facts.dtype)
         plan = dataclasses.replace(plan, outer_rule=rule.for_model(facts.model, facts.dtype))
     if plan.evaluated is not None:
-        ranks = {whole_number("an evaluated rank", r, 0, facts.workers - 1) for r in plan.evaluated}
+        given = np.atleast_1d(plan.evaluated).tolist()
+        ranks = {whole_number("an evaluated rank", r, 0, facts.workers - 1) for r in given}
         if not ranks or not strategy.in_rounds:
             raise OptionError("a plan's `evaluated` names one or more workers of a round strategy")
         plan = dataclasses.replace(plan, evaluated=sorted(ranks))

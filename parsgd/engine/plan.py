@@ -51,6 +51,7 @@ class Plan:
     outer_rule: Rule | None = None  # the rule that `descend` applies
     # Given the job and a worker's task, this returns what `train` calls in place of SGD's loop.
     local_loop: Callable[..., Callable[[], None]] | None = None
+    penalty_form: str = ""  # what to report, if such a loop has its own way with the penalty
     numbers_per_row: int = 0  # which such a loop keeps in `task.state.slopes`
     # Given the risk, l2 and those numbers, an objective that is never above the optimum.
     lower_bound: Callable[["Risk", float, Array], float] | None = None

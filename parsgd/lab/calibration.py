@@ -17,18 +17,25 @@ import scipy.sparse as sp
 from parsgd.backends import Backend, Processes, Simulator
 from parsgd.engine.strategy import Strategy
 from parsgd.errors import OptionError, ParsgdWarning
+from parsgd.kernels.compiler import Array
 from parsgd.lab.probes import Merges, Visits
 from parsgd.problem.problem import Problem
 from parsgd.strategies import Sequential
 from parsgd.support import machine
+from parsgd.support.load import LoadMeter
 from parsgd.training.run import run
 
-_REPEATS = 5
+_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 11
+_STEADY = 0.1  # the share by which two more rounds may move a median
 _SMALLEST_MERGE = 1 << 16  # weights; below this, the latency would hide the bandwidth
+
+Measures = dict[Any, Callable[[], float]]
+Times = dict[Any, Array]  # what each measure gave in each round
+Costs = dict[str, Array]  # the same for each of the simulator's costs
 
 
 def calibrate(problem: Problem, backend: Backend = Processes(), **settings: Any) -> Simulator:  # noqa: B008
-    """A `Simulator` with this machine's costs, from a few seconds of real runs.
+    """A `Simulator` with this machine's costs, from some seconds of real runs.
 
     It measures the cost of a row, and the latency and bandwidth of merges on `backend`. On
     `Processes` with two or more cores, it also measures contention. `settings` go to the simulator
@@ -39,13 +46,29 @@ def calibrate(problem: Problem, backend: Backend = Processes(), **settings: Any)
     if not isinstance(backend, Backend) or backend.simulated:
         raise OptionError("calibration needs a real back end")
     Simulator(**settings)  # a bad setting should fail before the work
-    costs = _row_costs(problem, backend) | _merge_costs(problem, backend)
-    is_network = settings.keys() & {"latency", "bandwidth"}
-    if isinstance(backend, Processes) and machine.usable_cores() > 1 and not is_network:
-        costs |= _contention(backend)
+    is_local, is_network = (
+        isinstance(backend, Processes),
+        settings.keys() & {"latency", "bandwidth"},
+    )
+    has_contention = is_local and machine.usable_cores() > 1 and not is_network
+    trials = _contention_trials() if has_contention else {}
+    measures = _row_measures(problem, backend) | _merge_measures(problem, backend)
+    load = LoadMeter()
+    times = _until_steady(measures | _contention_measures(trials, backend), backend)
+    if is_local and (taken := load.cores_taken(2)):
+        warnings.warn(
+            f"the machine was busy: other programs used about {taken:.1f} of its cores, so do not "
+            "trust this calibration; repeat it when the machine is idle",
+            ParsgdWarning,
+            stacklevel=2,
+        )
+    costs = _row_costs(times) | _merge_costs(problem, times)
+    if trials:
+        costs |= _contention(trials, times)
         costs["merge_seconds"] = problem.risk.dtype.itemsize / costs["bandwidth"]
-    rounded: dict[str, Any] = {name: float(f"{cost:.3g}") for name, cost in costs.items()}
-    return Simulator(**rounded | settings)
+        settings = {"cache_bytes": machine.private_cache_bytes()} | settings
+    rounded = {name: [float(f"{x:.3g}") for x in rounds] for name, rounds in costs.items()}
+    return Simulator.from_measurements(rounded, **settings)
 
 
 def _seconds_per_row(
@@ -56,33 +79,39 @@ def _seconds_per_row(
         return 1 / run(problem, strategy, workers, **options).throughput
 
 
-def _medians(measures: dict[Any, Callable[[], float]]) -> dict[Any, float]:
+def _until_steady(measures: Measures, backend: Backend) -> Times:
     """The measures take turns, because a machine's speed drifts."""
-    rounds = [[measure() for measure in measures.values()] for _ in range(_REPEATS)]
-    return dict(zip(measures, np.median(rounds, axis=0).tolist(), strict=True))
+    rounds: list[list[float]] = []
+    while len(rounds) < _MOST_ROUNDS:
+        rounds.append(backend.from_reporter([measure() for measure in measures.values()]))
+        if len(rounds) >= _FEWEST_ROUNDS:
+            if np.allclose(np.median(rounds, 0), np.median(rounds[:-2], 0), _STEADY, 0):
+                break
+    return dict(zip(measures, np.transpose(rounds), strict=True))
 
 
-def _row_costs(problem: Problem, backend: Backend) -> dict[str, float]:
-    timed = partial(_seconds_per_row, problem, workers=1, backend=backend)
-    if problem.risk.usual_batch > 1:
-        return _batch_costs(problem, timed)
-    measures = {"row": partial(timed, Sequential(), epochs=1000, max_seconds=0.1)}
+def _row_measures(problem: Problem, backend: Backend) -> Measures:
+    timed = partial(_seconds_per_row, problem, workers=1, backend=backend, epochs=1000)
+    if (batch := problem.risk.usual_batch) > 1:
+        # The write of such a model is one pass over the weights, which reads two vectors.
+        w = np.ones(problem.risk.size, problem.dtype)
+        return {
+            "row": partial(timed, Sequential(batch), step=1e-9, max_seconds=0.3),
+            "write": lambda: 2 * timeit(lambda: np.add(w, 1, w), number=3) / 3,
+        }
+    measures: Measures = {"row": partial(timed, Sequential(), max_seconds=0.1)}
     if isinstance(backend, Processes):
-        measures["read"] = partial(timed, Visits(), epochs=1000, max_seconds=0.05)
-    found = _medians(dict(measures))
-    read = min(found.get("read", found["row"] / 2), 0.9 * found["row"])
-    return {"read_seconds": read, "write_seconds": found["row"] - read}
+        measures["read"] = partial(timed, Visits(), max_seconds=0.05)
+    return measures
 
 
-def _batch_costs(problem: Problem, timed: Callable[..., float]) -> dict[str, float]:
-    """For a model that is used on batches. Its write is one pass over the weights."""
-    w = np.ones(problem.risk.size, problem.dtype)
-    batches = partial(
-        timed, Sequential(problem.risk.usual_batch), epochs=1000, step=1e-9, max_seconds=0.3
-    )
-    found = _medians({"row": batches, "write": lambda: timeit(lambda: np.add(w, 1, w), number=1)})
-    write = min(2 * found["write"], 0.9 * found["row"])  # an update reads two vectors
-    return {"read_seconds": found["row"] - write, "write_seconds": write}
+def _row_costs(times: Times) -> Costs:
+    row = times["row"]
+    if "write" in times:
+        write = np.minimum(times["write"], 0.9 * row)
+    else:
+        write = np.maximum(row - times.get("read", row / 2), 0.1 * row)
+    return {"read_seconds": row - write, "write_seconds": write}
 
 
 def _own_problem(per_row: int, features: int, rows: int = 20_000) -> Problem:
@@ -94,47 +123,69 @@ def _own_problem(per_row: int, features: int, rows: int = 20_000) -> Problem:
     return Problem(X, np.arange(rows) % 2, "logistic", intercept=False)
 
 
-def _merge_costs(problem: Problem, backend: Backend) -> dict[str, float]:
-    """A merge of two workers is one exchange of the array, so it shows one latency and transfer.
+def _merge_size(problem: Problem) -> int:
+    """The bandwidth depends on which cache an array fits, so it is taken at the model's size."""
+    return max(_SMALLEST_MERGE, problem.risk.size * problem.risk.dtype.itemsize // 4)
 
-    The bandwidth depends on which cache an array fits, so it is taken at the model's size.
-    """
-    size = max(_SMALLEST_MERGE, problem.risk.size * problem.risk.dtype.itemsize // 4)
+
+def _merge_measures(problem: Problem, backend: Backend) -> Measures:
+    size = _merge_size(problem)
     small, large = _own_problem(1, 1, 1000), _own_problem(1, size, 6 + 2 * (2**22 // size))
     timed = partial(_seconds_per_row, strategy=Merges(), workers=2, backend=backend, epochs=1)
-    row = partial(_seconds_per_row, small, Sequential(), 1, backend, epochs=100)
-    found = _medians({"row": row, "small": partial(timed, small), "large": partial(timed, large)})
-    transfer = max(2 * (found["large"] - found["small"]), 1e-9)  # a round has two rows
-    return {"latency": max(0, 2 * found["small"] - found["row"]), "bandwidth": 4 * size / transfer}
+    return {
+        "no merge": partial(_seconds_per_row, small, Sequential(), 1, backend, epochs=100),
+        "small merge": partial(timed, small),
+        "large merge": partial(timed, large),
+    }
 
 
-def _contention(backend: Backend) -> dict[str, float]:
-    """Finds, one after another, the constants with which the simulator matches four small runs."""
+def _merge_costs(problem: Problem, times: Times) -> Costs:
+    """A merge of two workers is one exchange of the array, so it shows one latency and transfer."""
+    small, large = 2 * times["small merge"], 2 * times["large merge"]  # a round has two rows
+    # A round in which the small merge was held up must not make the transfer seem free.
+    transfer = np.maximum(large - small, large / 10)
+    latency = np.maximum(small - times["no merge"], 0)
+    return {"latency": latency, "bandwidth": 4 * _merge_size(problem) / transfer}
+
+
+def _contention_trials() -> dict[str, tuple[Problem, Strategy]]:
+    """For each cost, a small run that shows it."""
     few_lines, many_lines = _own_problem(4, 32), _own_problem(48, 3072)
-    trials = {
+    return {
         "miss_seconds": (few_lines, Visits(writes=True)),
         "line_seconds": (many_lines, Visits(writes=True)),
         "handoff": (few_lines, Visits(locks=True)),
     }
-    timed = partial(_seconds_per_row, backend=backend, epochs=3)
-    real = _medians(
-        {(name, n): partial(timed, *trial, n) for name, trial in trials.items() for n in (1, 2)}
-        | {(name, 0): partial(timed, trial[0], Visits(), 1) for name, trial in trials.items()}
-    )
+
+
+def _contention_measures(trials: dict[str, tuple[Problem, Strategy]], backend: Backend) -> Measures:
+    """Each trial with one worker and with two, and under the key 0 its reads alone."""
+    timed, measures = partial(_seconds_per_row, backend=backend, epochs=3), Measures()
+    for name, (problem, strategy) in trials.items():
+        measures[name, 0] = partial(timed, problem, Visits(), 1)
+        measures |= {(name, n): partial(timed, problem, strategy, n) for n in (1, 2)}
+    return measures
+
+
+def _contention(trials: dict[str, tuple[Problem, Strategy]], times: Times) -> Costs:
+    """Finds, one after another, the constants with which the simulator matches those runs."""
+    real = {name: float(np.median(rounds)) for name, rounds in times.items()}
     costs: dict[str, Any] = dict.fromkeys(trials, 0.0)
-    costs["cache_bytes"] = machine.private_cache_bytes()
 
     def error(cost: float, name: str) -> float:
         read = min(real[name, 0], real[name, 1])
         costs[name] = cost
-        simulator = Simulator("constant", read, real[name, 1] - read, **costs)
-        simulated = _seconds_per_row(*trials[name], 2, simulator, epochs=1)
+        cache = machine.private_cache_bytes()
+        simulator = Simulator("constant", read, real[name, 1] - read, cache_bytes=cache, **costs)
+        simulated = _seconds_per_row(*trials[name], 2, simulator, epochs=0.25)
         return simulated - real[name, 2]
 
     # The first two come twice, since each has some part in the other's run.
     for name in ["miss_seconds", "line_seconds", *trials]:
         costs[name] = _root(partial(error, name=name), 4 * real[name, 2])
-    return costs
+    # From round to round, a cost moves with the time that two workers lose in its trial.
+    lost = {name: np.maximum(times[name, 2] - times[name, 1] / 2, 1e-12) for name in trials}
+    return {name: costs[name] * lost[name] / np.median(lost[name]) for name in trials}
 
 
 def _root(error: Callable[[float], float], most: float) -> float:

@@ -8,6 +8,9 @@ from typing import Any
 from parsgd.backends import Backend, Processes
 from parsgd.errors import OptionError, ParsgdWarning, flag, one_of, real_number
 from parsgd.lab import contenders, design, specs, study_folder
+from parsgd.lab.fairness import levelled
+from parsgd.lab.intervals import ENOUGH_SEEDS
+from parsgd.lab.kept_calibration import with_kept_calibration
 from parsgd.lab.optimum import Optimum, optimum as find_optimum
 from parsgd.lab.results import Results
 from parsgd.lab.run_cache import check_output
@@ -29,7 +32,7 @@ def compare(
     problem: Problem,
     strategies: Any = None,
     workers: Any = None,
-    seeds: Any = 3,
+    seeds: Any = ENOUGH_SEEDS,
     *,
     step: Any = "tune",
     batch_size: Any = None,
@@ -100,6 +103,7 @@ def compare(
     folder = None if out is None else Path(out)
     if folder:
         check_output(backend, folder, study_folder.STORED)
+        backend = with_kept_calibration(backend, problem, folder)
     with backend.guard(), ProgressBar("comparing", show) as bar:
         asked = dict(
             configurations=[c.describe() for c in configurations],
@@ -113,6 +117,7 @@ def compare(
         best = find_optimum(problem) if optimum is None else None
         if optimum is not None and optimum is not False:
             best = Optimum(real_number("optimum", optimum), 0)
+        configurations = levelled(problem, configurations, backend)
         start = _start(problem, configurations)
         sweep = Sweep(problem, backend, start, best, target_gap, min_seconds, folder, bar)
         if target_loss is not None:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from parsgd.lab.formats import duration, one_line, workers_in_words
+from parsgd.lab.intervals import CLOSE, MARGIN, Ratio, coverage
 from parsgd.lab.measures import EARLY, NOISY
-from parsgd.lab.ratios import CLOSE, MARGIN, Ratio
 from parsgd.lab.study import Study
-from parsgd.lab.tables import Measured, baseline_of, varied_options
+from parsgd.lab.tables import Measured, baseline_of, gain, varied_options
 
-_NO_SCALE = ("DualAscent", "GradientDescent")
+_SUPPORTED_WORKERS = 56  # the most at which the simulator has been held against a real machine
 _REMEDIES = {
     EARLY: "Use a smaller {}, or more checkpoints",
     NOISY: "Use a larger {}, or a step that falls further",
@@ -25,23 +25,26 @@ def findings(study: Study) -> list[str]:
     settings = [run.get("settings", {}) for run in study.runs.values()]
     if study.simulated and not any(each.get("contention") for each in settings):
         lines.append("The simulator was free of contention, so its speeds are upper bounds.")
+    elif study.simulated and max(row["workers"] for _, row in study.measured) > _SUPPORTED_WORKERS:
+        lines.append(
+            f"No measurement supports the simulator's contention beyond {_SUPPORTED_WORKERS} "
+            "workers, so draw no conclusion from the times of more."
+        )
     writer = _Writer(study)
     lines += [*writer.race(), *writer.throughput(), *writer.troubles()]
     lines += [warning[0].upper() + warning[1:] + "." for warning in record["warnings"]]
     return [one_line(line) for line in lines]
 
 
-def what_would_settle(ratio: Ratio) -> str:
+def why_unsettled(ratio: Ratio) -> str:
     """For a ratio that cannot be told from 1."""
     if math.isnan(ratio.low):
         return "one seed gives no interval"
     if ratio.low == 0 or ratio.high == math.inf:
         return "some seeds missed the target, so it needs more epochs"
-    if ratio.seeds_needed:
-        return f"about {ratio.seeds_needed} seeds would settle it"
     if 1 / CLOSE < ratio.low and ratio.high < CLOSE:
         return f"they differ by less than {CLOSE - 1:.0%}"
-    return "only a great many more seeds would settle it"
+    return f"the lead is {ratio}"
 
 
 class _Writer:
@@ -88,7 +91,7 @@ class _Writer:
                 )
 
     def _leader(self, best: Measured, others: list[Measured], opening: str) -> Iterator[str]:
-        leads = [(other, self.study.gain(best, other, "seconds_to_target")) for other in others]
+        leads = [(other, gain(best, other, "seconds_to_target")) for other in others]
         close = [(other, lead) for other, lead in leads if not lead.is_above_one]
         seconds = duration(best[1]["seconds_to_target"])
         place = " first" if others and not close else ""
@@ -99,17 +102,17 @@ class _Writer:
             yield (
                 f"The study cannot tell it apart from {self.name(*(other for other, _ in close))}; "
                 + ("for the nearest, " if len(close) > 1 else "")
-                + f"{what_would_settle(close[0][1])}."
+                + f"{why_unsettled(close[0][1])}."
             )
 
     def _speedup(self, best: Measured) -> Iterator[str]:
         if not (baseline := self.baselines[id(best[0])]) or baseline[1]["crossing"]:
             return
-        speedup = self.study.gain(best, baseline, "seconds_to_target")
+        speedup = gain(best, baseline, "seconds_to_target")
         if speedup.is_above_one and speedup.high > 1.4 * speedup.low:
             yield (
                 f"It is probably at least {speedup.low:.2f}× as fast as Sequential; that is the "
-                "low end of a wide 90% interval."
+                f"low end of a wide {coverage(speedup.seeds)}% interval."
             )
         elif speedup.is_above_one:
             rate, progress = best[1]["throughput_speedup"], best[1]["progress_per_sample"]
@@ -155,16 +158,10 @@ class _Writer:
                 each for each in measured if each[1]["failed"] and each[1]["status"] == status
             ]
             yield f"{status.capitalize()}: {self.name(*failed)}."
-        forms = {"scale": list[Measured](), "per weight": list[Measured]()}
-        for entry, row in self.sound:
-            form = self.study.runs_of(entry)[0]["settings"].get("penalty_form")
-            is_plain = entry["parameters"]["rule"] == "SGD()" and entry["family"] not in _NO_SCALE
-            if form and is_plain and entry["parameters"].get("batch_size", 1) == 1:
-                forms[form].append((entry, row))
-        if all(forms.values()):
+        if all(entry["options"].get("penalty_form") == "per weight" for entry, _ in measured):
             yield (
-                f"{self.name(*forms['per weight'])} applied the penalty weight by weight, which "
-                "takes longer for each row than the scale that the others could use."
+                "All applied the penalty weight by weight. A study does so for all if one "
+                "per-sample strategy has not declared `Access(scalable=True)`."
             )
         if any(row["oversubscribed"] for _, row in measured):
             yield "Runs marked † had more busy processes than cores, which slows them."

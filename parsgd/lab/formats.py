@@ -8,17 +8,19 @@ import math
 import re
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from parsgd.lab.intervals import Ratio, coverage
 from parsgd.lab.latex import escape_latex
 from parsgd.lab.measures import EARLY, NOISY, ReferenceOptimum
-from parsgd.lab.ratios import Ratio
-from parsgd.lab.tables import is_compressed, varied_options
+from parsgd.lab.study import Study
+from parsgd.lab.tables import chosen_settings, is_compressed, varied_options
 from parsgd.storage.metric_names import metrics_among, title
-from parsgd.storage.records import Record
 
 OVERSUBSCRIBED = "† more busy processes than usable cores"
 UNSETTLED = "≈ cannot tell apart from Sequential with these seeds"
+_HEADINGS = {"batch_size": "batch", "penalty_form": "penalty"}
 RATIOS = ("throughput_speedup", "progress_per_sample", "speedup")
 
 
@@ -52,8 +54,17 @@ def is_unsettled(row: dict[Any, Any], name: str) -> bool:
     return math.isfinite(ratio.value) and not ratio.is_settled and not is_baseline
 
 
-def readable(study: Record, table: pd.DataFrame, intervals: bool = True) -> pd.DataFrame:
+def _setting(value: Any) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, str):
+        return value
+    return _number(value, ",.0f" if value % 1 == 0 else ".3g")
+
+
+def readable(whole: Study, intervals: bool = True) -> pd.DataFrame:
     """The main columns as short text, with intervals over seeds in brackets."""
+    study, table = whole.record, whole.table()
     if table.empty:
         return pd.DataFrame()
 
@@ -84,6 +95,10 @@ def readable(study: Record, table: pd.DataFrame, intervals: bool = True) -> pd.D
         ]
     if "step" not in shown:
         shown["step"] = column("first_step", lambda x: _number(x, ".2g"))
+    tuned = (name for entry in study["entries"] for name in entry.get("tuned", {}))
+    for name in dict.fromkeys([*chosen_settings(study, whole.runs), *tuned]):
+        if name in table:
+            shown[_HEADINGS.get(name, name.replace("_", " "))] = list(map(_setting, table[name]))
     if table["failed"].any():
         counts = table["failed"].astype(str) + "/" + table["runs"].astype(str) + " "
         shown["status"] = (
@@ -108,8 +123,6 @@ def readable(study: Record, table: pd.DataFrame, intervals: bool = True) -> pd.D
         "throughput_speedup": ("throughput", ".2f", "×"),
         "progress_per_sample": ("progress", ".2f", "×"),
         "speedup": ("speed-up", ".2f", "×"),
-        "local_steps": ("local steps", ",.0f", ""),
-        "batch_size": ("batch", ",.0f", ""),
         **{name: (title(name), "#.4g", "") for name in metrics_among(table)},
         "mean_staleness": ("staleness", ".2f", ""),
         "lost_writes": ("lost writes", ".1%", ""),
@@ -119,12 +132,17 @@ def readable(study: Record, table: pd.DataFrame, intervals: bool = True) -> pd.D
     for name, (heading, *form) in optional.items():
         if name in table and table[name].notna().any():
             shown[heading] = column(name, lambda x: _number(x, *form))  # noqa: B023
-    return pd.DataFrame(shown).map(one_line)
+    cells = pd.DataFrame(shown).map(one_line)
+    if intervals and (seeds := int(table["runs"].min())) > 1:
+        cells.attrs["notes"] = [f"medians of {seeds} seeds, with {coverage(seeds)}% intervals"]
+    return cells
 
 
 def _footnotes(cells: pd.DataFrame) -> list[str]:
     text = "".join(cells.drop(columns="strategy", errors="ignore").to_numpy().ravel())
-    return [note for note in (OVERSUBSCRIBED, UNSETTLED) if note[0] in text]
+    return [note for note in (OVERSUBSCRIBED, UNSETTLED) if note[0] in text] + cells.attrs.get(
+        "notes", []
+    )
 
 
 def escape_markdown(text: Any) -> str:

@@ -12,8 +12,9 @@ from parsgd.errors import ParsgdWarning
 from parsgd.kernels.rows import DenseRows, PairRows
 from parsgd.lab import contenders
 from parsgd.lab.comparison import compare
-from parsgd.lab.findings import what_would_settle
+from parsgd.lab.findings import why_unsettled
 from parsgd.lab.specs import parse
+from parsgd.lab.tables import gain
 from parsgd.problem.conditioning import feature_scales, scale_trouble
 from parsgd.problem.problem import Problem
 from parsgd.steps.periods import useful_workers
@@ -97,7 +98,7 @@ def recommend(problem: Problem, progress: bool | None = None) -> tuple[dict[str,
         {min(cores, count) for count in (max(2, cores // 4), max(2, cores // 2), cores)}
     )
     with warnings.catch_warnings(action="ignore", category=ParsgdWarning):
-        trials = compare(problem, names, counts, 3, epochs=5, checkpoints=20, progress=progress)
+        trials = compare(problem, names, counts, epochs=5, checkpoints=20, progress=progress)
     if trials.interrupted:
         raise KeyboardInterrupt
     sound = [
@@ -119,17 +120,13 @@ def recommend(problem: Problem, progress: bool | None = None) -> tuple[dict[str,
     name = next(name for name in names if repr(parse("strategy", name)) == entry["strategy"])
     step = f"auto:scale={entry['scale']:.3g},horizon=false" if "scale" in entry else "auto"
     leads = [
-        (other, trials.study.gain((entry, row), other, "seconds_to_target"))
+        (other, gain((entry, row), other, "seconds_to_target"))
         for other in sorted(sound, key=cost)[1:]
         if cost(other)[0] < math.inf
     ]
     close = [
         "{strategy} with workers={workers}: ".format_map(other[1])
-        + (
-            what_would_settle(lead)
-            if math.isfinite(lead.value)
-            else "the target gives no clear time"
-        )
+        + (why_unsettled(lead) if math.isfinite(lead.value) else "the target gives no clear time")
         for other, lead in leads
         if not lead.is_above_one
     ]

@@ -1,4 +1,4 @@
-"""Turns a run's curve into gaps and a time to target, and several seeds into an interval."""
+"""Turns a run's curve into gaps and a time to target."""
 
 import dataclasses
 import math
@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from parsgd.kernels.compiler import Array
 from parsgd.storage.records import Record
@@ -132,17 +131,3 @@ def loss_that_all_reach(runs: Sequence[Record], start: float, slack: float) -> f
         else:
             levels.append(objectives[2 * samples >= samples[-1]].max())
     return float(max(levels)) if max(levels) < start else math.nan
-
-
-def interval_rank(count: int) -> int:
-    """How many of the lowest and highest values a 90% interval for the median leaves out."""
-    return max(0, int(np.sum(special.bdtr(np.arange(count), count, 0.5) <= 0.05)) - 1)
-
-
-def median_and_interval(values: Sequence[float]) -> tuple[float, float, float]:
-    """The median and its 90% interval. For up to 7 values, the interval is their whole range."""
-    if not len(values) or np.isnan(values).any():
-        return math.nan, math.nan, math.nan
-    ordered, k = sorted(values), interval_rank(len(values))
-    middle = (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
-    return middle, ordered[k], ordered[-1 - k]

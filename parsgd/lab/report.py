@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from parsgd.lab import formats, plots
 from parsgd.lab.findings import findings
+from parsgd.lab.intervals import coverage
 from parsgd.lab.plots.styles import finish, plain
 from parsgd.lab.study import Study
 from parsgd.lab.tables import is_compressed, varied_options
@@ -42,9 +43,8 @@ img {{ width: 56rem; max-width: 100% }} figcaption, small {{ color: #555 }}
 <ul>{findings}</ul>
 <h2>Table</h2>
 <div class="scroll">{table}</div>
-<p><small>Medians over seeds, with 90% intervals in brackets (the whole range for up to 7 seeds).
-Throughput, progress per sample and speed-up in time to the target are multiples of Sequential's,
-with intervals from the pairs of runs that shared a seed.
+<p><small>Throughput, progress per sample and speed-up in time to the target are multiples of
+Sequential's.
 The clock leaves out loading, compiling, starting workers and evaluating.</small></p>
 <h2>Figures</h2>
 {figures}
@@ -92,7 +92,9 @@ def _figures(study: Study) -> Iterator[tuple[str, str, str, dict[str, Any]]]:
 def _describe(study: Study) -> str:
     """Lets a figure stand alone."""
     problem, seeds = study.record["problem"], max(row["runs"] for _, row in study.measured)
-    spread = f"medians of {seeds} seeds, with intervals" if seeds > 1 else "one seed"
+    spread = (
+        f"medians of {seeds} seeds, with {coverage(seeds)}% intervals" if seeds > 1 else "one seed"
+    )
     return f"{problem['name'][:40]}, {problem['rows']:,} rows; {spread}"
 
 
@@ -113,7 +115,7 @@ def write_report(study: Study, folder: Path, suffix: str) -> list[Path]:
             f'<figure><img alt="{caption}" src="{source}">'
             f"<figcaption>{caption}</figcaption></figure>"
         )
-    problem, table = study.record["problem"], study.table()
+    problem = study.record["problem"]
     facts = "{rows:,} rows, {features:,} features, " if problem["features"] else "{rows:,} items, "
     facts += "{model}, {loss} loss, l2 = {l2:g}"
     if problem.get("l1"):
@@ -126,7 +128,7 @@ def write_report(study: Study, folder: Path, suffix: str) -> list[Path]:
     page = _PAGE.format(
         **{name: html.escape(text) for name, text in texts.items()},
         findings="".join(f"<li>{html.escape(line)}</li>" for line in findings(study)),
-        table=formats.to_html(formats.readable(study.record, table)),
+        table=formats.to_html(formats.readable(study)),
         figures="\n".join(embedded),
     )
     return ownership.write_reports(folder, contents | {reports.PAGE: page.encode()})

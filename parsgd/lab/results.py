@@ -83,7 +83,7 @@ class Results:
         return findings(self.study)
 
     def _cells(self, intervals: bool = True) -> pd.DataFrame:
-        return formats.readable(self.study.record, self.table(), intervals)
+        return formats.readable(self.study, intervals)
 
     def to_csv(self) -> str:
         return formats.to_csv(self.table())

@@ -62,8 +62,12 @@ def parse_all(kind: str, text: Any) -> list[Any]:
     rest = rest.replace("[", "(").replace("]", ")")
     for pair in filter(str.strip, re.split(r",(?![^(]*\))", rest)):
         key, equals, values = (part.strip() for part in pair.partition("="))
-        if not equals and needed and not isinstance(scalar(key.split("/")[0]), str | bool):
-            key, equals, values = needed[0], "=", key  # as in top-k:0.01
+        if (
+            not equals
+            and (needed or kind == "compress")
+            and not isinstance(scalar(key.split("/")[0]), str | bool)
+        ):
+            key, equals, values = (needed or fields[1:])[0], "=", key  # as in top-k:0.01
         key = one_of(f"option of {name}", key.replace("-", "_").lower(), fields)
         if key in choices:
             raise OptionError(f"{key} is given twice in {text!r}")

@@ -7,7 +7,6 @@ import pandas as pd
 
 from parsgd.lab import tables
 from parsgd.lab.measures import ReferenceOptimum
-from parsgd.lab.ratios import Ratio
 from parsgd.storage.records import Record
 
 
@@ -30,9 +29,6 @@ class Study:
 
     def table(self) -> pd.DataFrame:
         return pd.DataFrame([row for _, row in self.measured])
-
-    def gain(self, own: tables.Measured, other: tables.Measured, name: str) -> Ratio:
-        return tables.gain(own, other, name, self.runs, self.reference)
 
     def runs_of(self, entry: Record, role: str = "runs") -> list[Record]:
         """The timed "runs" of a configuration, or its tuning "trials"."""

@@ -157,6 +157,7 @@ class Sweep:
     ) -> Configuration:
         """Return the configuration with its best settings, and note the trials in `entry`."""
         names, reference = given.to_tune, ReferenceOptimum.of(self.study)
+        length: dict[str, Any] = {}  # of the trials, if it is not the study's
         defaults = {field.name: field.default for field in dataclasses.fields(given.strategy)}
         origins = dict[str, float]()  # what each default turned out to be
 
@@ -173,7 +174,9 @@ class Sweep:
             return dataclasses.replace(given, strategy=strategy, options=options)
 
         def evaluate(point: tuning.Point, seed: int) -> tuning.Score:
-            trial = self.run_once(problem, chosen := at(point), seeds[seed], "tuning")
+            trial = self.run_once(
+                problem, chosen := _with(at(point), length), seeds[seed], "tuning"
+            )
             entry["trials"].append(trial["key"])
             for axis, name in enumerate(names):
                 if name != "step" and name not in origins:
@@ -186,6 +189,14 @@ class Sweep:
             # A period or a batch trades samples for time, so only time can judge it.
             return tuning.score(trial, reference, problem is not self.problem, names != ["step"])
 
+        if problem is self.problem:
+            for shorter in tuning.shorter_lengths(given.options, reference):
+                first = _with(at((0.0,) * len(names)), shorter)
+                if tuning.is_long_enough(
+                    self.run_once(problem, first, seeds[0], "tuning"), reference
+                ):
+                    length = shorter
+                    break
         search = tuning.Search(evaluate, [name != "step" for name in names])
         best = at(point := search.run(budget))
         is_at_edge = search.beyond(point) is not None
@@ -220,7 +231,8 @@ class Sweep:
         return record
 
     def measure(self, problem: Problem, chosen: Configuration, seed: int, role: str) -> Record:
-        options = {**chosen.options, "seed": seed, "backend": self.backend, "progress": False}
+        backend = self.backend.for_seed(seed) if role == "timed" else self.backend
+        options = {**chosen.options, "seed": seed, "backend": backend, "progress": False}
         # All contenders get one budget, and a study has too many runs to give small data more.
         budget = Options(**{name: x for name, x in options.items() if name in _BUDGET_OPTIONS})
         if not budget.is_timed and not budget.can_converge:
@@ -254,6 +266,10 @@ class Sweep:
             history["seconds"] = [t * result.throughput / throughput for t in history["seconds"]]
             record |= {"seconds": history["seconds"][-1], "throughput": throughput}
         return record | {"repeats": len(repeats) or 1}
+
+
+def _with(configuration: Configuration, options: dict[str, Any]) -> Configuration:
+    return dataclasses.replace(configuration, options=configuration.options | options)
 
 
 def _seconds(results: list[Result]) -> float:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from parsgd.lab.measures import EARLY, SUCCESSFUL, ReferenceOptimum, median_and_interval
-from parsgd.lab.ratios import Ratio, paired_ratio
+from parsgd.lab.intervals import Median, Ratio, median_and_interval, ratio_of
+from parsgd.lab.measures import EARLY, SUCCESSFUL, ReferenceOptimum
 from parsgd.storage.metric_names import metrics_among
 from parsgd.storage.records import Record
 from parsgd.strategies import BUILT_IN
@@ -20,6 +20,7 @@ _GAINS = {
     "progress_per_sample": "samples_to_target",
     "speedup": "seconds_to_target",
 }
+_CHOSEN_FOR_RUN = "penalty_form", "sampling", "preconditioned"
 _CONDITIONS = [name for name, option in DECLARATIONS.items() if option.matches_baseline]
 
 
@@ -155,48 +156,49 @@ def baseline_of(measured: list[Measured]) -> list[Measured | None]:
     ]
 
 
-def gain(
-    own: Measured, other: Measured, name: str, runs: dict[str, Record], reference: ReferenceOptimum
-) -> Ratio:
+def gain(own: Measured, other: Measured, name: str) -> Ratio:
     """How many times better `own` is in one of the columns that `_GAINS` names."""
     rows, is_cost = (own[1], other[1]), name != "throughput"
     if not all(
         0 < row[name] < math.inf and not (is_cost and row["crossing"] == EARLY) for row in rows
     ):
         return Ratio(math.nan)
-    value = other[1][name] / own[1][name] if is_cost else own[1][name] / other[1][name]
-    pairs = [
-        (runs[ours], runs[theirs])
-        for ours, theirs in zip(own[0]["runs"], other[0]["runs"], strict=True)
-        if runs.get(ours, {}).get("samples") and runs.get(theirs, {}).get("samples")
+    seeds = min(row["runs"] for row in rows)
+    if own[0] is other[0]:
+        return Ratio(1.0, 1.0, 1.0, seeds) if seeds > 1 else Ratio(1.0)
+    ours, theirs = (Median(row[name], row[f"{name}_low"], row[f"{name}_high"]) for row in rows)
+    return ratio_of(theirs, ours, seeds) if is_cost else ratio_of(ours, theirs, seeds)
+
+
+def _settings(entry: Record, runs: dict[str, Record]) -> dict[str, Any]:
+    return next((runs[k]["settings"] for k in entry["runs"] if "settings" in runs.get(k, {})), {})
+
+
+def chosen_settings(study: Record, runs: dict[str, Record]) -> list[str]:
+    """The settings that parsgd chose for some configuration, and that not all have alike."""
+    entries, varied = study["entries"], varied_options(study)
+    found = [settings for entry in entries if (settings := _settings(entry, runs))]
+    names = [n for e in entries for n, x in e["parameters"].items() if x in ("auto", "tune")]
+    return [
+        name
+        for name in dict.fromkeys([*names, *_CHOSEN_FOR_RUN])
+        if name not in varied and len({repr(settings.get(name)) for settings in found}) > 1
     ]
-    if own[0] is other[0] or len(pairs) < 2:
-        return Ratio(value, value, value) if len(pairs) > 1 else Ratio(value)
-    figures = np.array([[run_row(run, reference)[name] for run in pair] for pair in pairs])
-    # A seed that missed the target needs at least its whole run, and maybe any amount more.
-    missed = np.isinf(figures)
-    whole = [[run[name.removesuffix("_to_target")] for run in pair] for pair in pairs]
-    rates = np.maximum(np.where(missed, whole, figures), 1e-12) ** (-1.0 if is_cost else 1.0)
-    found = paired_ratio(*rates.T)
-    low = 0.0 if missed[:, 0].any() else min(value, found.low)
-    high = math.inf if missed[:, 1].any() else max(value, found.high)
-    return Ratio(value, low, high, None if missed.any() else found.seeds_needed)
 
 
 def summarise(study: Record, runs: dict[str, Record]) -> list[Measured]:
     """Each configuration that has runs, with its row of the table."""
     reference, measured = ReferenceOptimum.of(study), []
-    compresses = is_compressed(study)
+    chosen = chosen_settings(study, runs)
     for entry, names in identities(study):
         if own := [runs[key] for key in entry["runs"] if key in runs]:
             row = names | _summary(entry, own, reference)
-            # A compressor changes the automatic period, on which the bytes depend.
-            if compresses and (steps := own[0].get("settings", {}).get("local_steps")):
-                row["local_steps"] = steps
+            known = entry["parameters"] | _settings(entry, runs)
+            row |= {name: known[name] for name in chosen if known.get(name, "auto") != "auto"}
             measured.append((entry, row | _diagnosed(runs.get(entry["diagnosis"]))))
     for (entry, row), baseline in zip(measured, baseline_of(measured), strict=True):
         for column, name in _GAINS.items() if baseline else ():
-            found = gain((entry, row), baseline or (entry, row), name, runs, reference)
+            found = gain((entry, row), baseline or (entry, row), name)
             row |= {column: found.value, f"{column}_low": found.low, f"{column}_high": found.high}
         if baseline:  # a ratio is only as clear as both of its crossings
             row["speedup_doubt"] = row["crossing"] or baseline[1]["crossing"]

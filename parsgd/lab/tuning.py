@@ -16,9 +16,12 @@ from parsgd.problem.dataset_risk import DatasetRisk
 from parsgd.problem.problem import Problem
 from parsgd.storage.metric_names import main_metric
 from parsgd.storage.records import Record
+from parsgd.training.options import FEWEST_EPOCHS
 
 SEEDS, _FINALISTS = 3, 3
 _MOST_OUTWARDS = 8  # further candidates for a search that ends at its edge
+_STRICTER = 0.8  # a trial is also judged by this share of the target
+_OTHER_ENDS = "max_seconds", "tolerance", "target", "average_from"
 _TIE = 0.03  # in the logarithm of the cost; within this, the lower objective wins
 
 Point = tuple[float, ...]  # for each setting, the base-2 logarithm of its multiple of the default
@@ -104,6 +107,35 @@ class Search:
         return None
 
 
+def shorter_lengths(options: dict[str, Any], reference: ReferenceOptimum) -> list[dict[str, Any]]:
+    """Budgets to try for the trials, the shortest first.
+
+    A tuned step does not depend on the budget, so a shorter trial is just the start of a whole one.
+    """
+    ends_otherwise = any(options.get(name) is not None for name in _OTHER_ENDS)
+    if ends_otherwise or options["step"] != "tune" or not _times_gaps(reference):
+        return []
+    epochs, checkpoints = options.get("epochs") or FEWEST_EPOCHS, options.get("checkpoints") or 16
+    return [
+        {"epochs": epochs / part, "checkpoints": min(checkpoints, 16), "spacing": "log"}
+        for part in (16, 4)
+        if epochs / part >= 1
+    ]
+
+
+def is_long_enough(trial: Record, reference: ReferenceOptimum) -> bool:
+    """Whether the default settings keep the target for the whole second half of this trial."""
+    stricter = dataclasses.replace(reference, target_gap=_STRICTER * reference.target_gap)
+    return (
+        trial["status"] in SUCCESSFUL and stricter.cost_to_target(trial)[1] <= trial["samples"] / 2
+    )
+
+
+def _times_gaps(reference: ReferenceOptimum) -> bool:
+    has_gaps = reference.optimum is not None and reference.target_gap >= 2 * reference.floor
+    return has_gaps and reference.target_loss is None
+
+
 def score(run: Record, reference: ReferenceOptimum, on_validation: bool, timed: bool) -> Score:
     """Rank a trial; a lower score is better.
 
@@ -121,8 +153,7 @@ def score(run: Record, reference: ReferenceOptimum, on_validation: bool, timed: 
         return float(np.mean(np.array(history[name])[2 * samples >= samples[-1]]))
 
     objective, whole = second_half("objective"), run["seconds" if timed else "samples"] or 1e-12
-    has_gaps = reference.optimum is not None and reference.target_gap >= 2 * reference.floor
-    if on_validation or not has_gaps or reference.target_loss is not None:
+    if on_validation or not _times_gaps(reference):
         error = objective
         if on_validation and (name := main_metric(history)):
             error = -second_half(name) if is_better_higher(name) else second_half(name)
@@ -139,7 +170,7 @@ def score(run: Record, reference: ReferenceOptimum, on_validation: bool, timed: 
         # As if the gap went on falling like 1 / t.
         return whole * max(1.0, float(reference.gap(max(objective, doubled[-1]))) / target)
 
-    targets = reference.target_gap * np.array([1, 0.8])
+    targets = reference.target_gap * np.array([1, _STRICTER])
     return float(np.mean(np.log([cost(target) for target in targets]))), objective
 
 

@@ -1,5 +1,7 @@
 """The penalty on the weights, shared by the objective and the reference optimum."""
 
+import dataclasses
+
 import numpy as np
 
 from parsgd.kernels.compiler import Array
@@ -12,7 +14,8 @@ class Penalty(Value):
     l2: float
     unpenalised: int = 0
     l1: float = 0.0
-    exempt: tuple[tuple[int, int], ...] = ()  # the start and stop of each stretch, in order
+    # The start and stop of each stretch, in order.
+    exempt: tuple[tuple[int, int], ...] = dataclasses.field(default=(), kw_only=True)
 
     def stretches(self, size: int) -> list[slice]:
         """The weights that are penalised."""

@@ -205,7 +205,7 @@ class Problem:
         self._set(rows=risk.rows, features=encoder.features, sparse=encoder.sparse)
         self._set(intercept=risk.data.intercept, dtype=risk.dtype.name)
         l2 = float(chosen.model.default_l2(risk.sizes)) if l2 is None else l2
-        self._set(penalty=Penalty(l2, risk.unpenalised, l1, risk.exempt))
+        self._set(penalty=Penalty(l2, risk.unpenalised, l1, exempt=risk.exempt))
         self._set(encoder=encoder, held_out=None)
         if test is not None:
             self._set(held_out=HeldOut.prepare(test, risk, encoder, self.classes, self.notes))

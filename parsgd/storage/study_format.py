@@ -17,7 +17,7 @@ from parsgd.storage.result_format import Diagnosis
 from parsgd.storage.writing import write_text
 
 FORMAT = 3
-FILE, RUNS = "study.json", "runs"
+FILE, RUNS, CALIBRATIONS = "study.json", "runs", "calibrations"
 
 
 class ProblemRecord(TypedDict):
@@ -115,6 +115,13 @@ class StudyRunRecord(Measurements):
     history: dict[str, list[float]]  # one list for each column
 
 
+class CalibrationRecord(TypedDict):
+    """From format 3."""
+
+    format: int
+    measurements: dict[str, list[float]]  # each of a simulator's costs, in each round
+
+
 class DamagedFile(DataError):
     """A file of a study does not match its format."""
 
@@ -155,6 +162,15 @@ def write_run(folder: Path, record: Record) -> None:
 def read_run(folder: Path, key: str) -> Record | None:
     path = _run_path(folder, key)
     return _read(path, StudyRunRecord) if path.exists() else None
+
+
+def write_calibration(folder: Path, key: str, measurements: Record) -> None:
+    _write(folder / CALIBRATIONS / f"{key}.json", {"measurements": measurements}, CalibrationRecord)
+
+
+def read_calibration(folder: Path, key: str) -> Record | None:
+    path = folder / CALIBRATIONS / f"{key}.json"
+    return _read(path, CalibrationRecord)["measurements"] if path.exists() else None
 
 
 def write_study(folder: Path, study: Record) -> None:

@@ -52,6 +52,7 @@ class CurvatureMerge(RoundStrategy):
             settings={"directions": len(spectrum.directions), "frequent_weights": frequent},
             extra_bytes=2 * facts.workers * facts.dtype.itemsize,
             local_loop=functools.partial(Rounds, spectrum, frequent),
+            penalty_form="at the merge",
             numbers_per_row=facts.arrays.objective.data.outputs if self.rule == SAGA() else 0,
         )
 

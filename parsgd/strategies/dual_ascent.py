@@ -68,6 +68,7 @@ class DualAscent(RoundStrategy):
             local_steps=periods.chosen(self.local_steps, steps),
             settings=proximal_settings(facts, curvature),
             local_loop=dual_loop,
+            penalty_form="in the dual",
             numbers_per_row=1,
             lower_bound=dual_objective,
         )

@@ -106,6 +106,8 @@ async def rounds(server: Server, dropout: float, model: Any) -> AsyncIterator[di
             await server.send(rank, (model(), job))
         for rank in absent:
             await server.send(rank, (model(), None))
+        for rank in absent:
+            await server.receive(rank)
         if replies := {rank: await server.receive(rank) for rank in present}:
             yield replies
         rows = sum(reply[0] for reply in replies.values())
@@ -118,7 +120,9 @@ async def rounds(server: Server, dropout: float, model: Any) -> AsyncIterator[di
 async def orders(worker: Worker) -> AsyncIterator[Any]:
     """The model and the job for each round in which this client takes part to the end."""
     while order := await worker.receive(worker.server):
-        if order[1] is not None:
+        if order[1] is None:  # it takes the server a round trip to learn that
+            await worker.send(worker.server, None)
+        else:
             yield order
 
 

@@ -67,6 +67,10 @@ class Gossip(RoundStrategy):
         if self.tracking:  # the correction carries each gradient's noise into later rounds
             step = curvature.in_batches_of(batch).step(batch) / 2
         settings = {"spectral_gap": graph.spectral_gap()}
+        if settings["spectral_gap"] < 1e-12:
+            raise OptionError(
+                "this mixing matrix never makes the workers agree: its spectral gap is 0"
+            )
         return Plan(step, batch, local_steps=self.local_steps, settings=settings)
 
 

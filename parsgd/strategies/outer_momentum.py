@@ -51,5 +51,8 @@ class OuterMomentum(RoundStrategy):
             )
         batch = min(self.batch_size, facts.rows)
         steps = periods.within_lag(periods.affordable_steps(facts, batch), batch, facts, curvature)
-        step = curvature.in_batches_of(batch).step(batch)
-        return Plan(step, batch, local_steps=periods.chosen(self.local_steps, steps))
+        steps, curvature = periods.chosen(self.local_steps, steps), curvature.in_batches_of(batch)
+        # Momentum multiplies a steady change, and with it whatever a compressor sends late.
+        gain = self.outer_step / (1 - self.momentum)
+        step = min(curvature.step(batch), periods.longest_round(facts, curvature) / (gain * steps))
+        return Plan(step, batch, local_steps=steps)

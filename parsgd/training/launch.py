@@ -209,6 +209,7 @@ def _job(
     curve = steps.curve(facts, plan, not options.can_converge and options.max_seconds is None)
     corrects_steps = isinstance(strategy, RoundStrategy) and strategy.corrects_steps(facts)
     sampling = choose_sampling(facts, strategy, plan, risk, options, backend.simulated)
+    may_scale = options.penalty_form == "auto" and not corrects_steps
     return Job.create(
         facts,
         strategy=strategy,
@@ -216,7 +217,7 @@ def _job(
         packed_rule=pack(strategy.rule, facts.dtype),
         curve=curve,
         reach=steps.reach(plan),
-        is_scaled=not corrects_steps and suits_scale(facts, strategy, plan, curve.step),
+        is_scaled=may_scale and suits_scale(facts, strategy, plan, curve.step),
         corrects_steps=corrects_steps,
         sampling=sampling,
         block_rows=facts.rows // risk.bins**2 if sampling == "blocks" else 0,

@@ -168,6 +168,11 @@ class Options:
         'of 16 rows, or "blocks" to shuffle ratings within blocks that fit the cache. "auto" is '
         '"blocks" for many ratings, "runs" for other large data, and otherwise "reshuffle".',
     )
+    penalty_form: str = _option(
+        "auto",
+        _choice("auto", "per weight"),
+        'How the L2 penalty is applied. "auto" keeps it as a scale where that is quicker and safe.',
+    )
     shards: Any = _option(  # noqa: RUF009
         "random",
         _shards,

@@ -35,7 +35,7 @@ def run(
     problem: Problem,
     strategy: Strategy = Sequential(),  # noqa: B008
     workers: int | None = None,
-    epochs: int | None = None,
+    epochs: float | None = None,
     step: Any = "auto",
     seed: int = 0,
     *,
@@ -47,6 +47,7 @@ def run(
     initial: Any = None,
     backend: Backend = Processes(),  # noqa: B008
     sampling: str = "auto",
+    penalty_form: str = "auto",
     shards: Any = "random",
     average_from: float | None = None,
     gradient_cost: float = 0.0,
@@ -119,7 +120,7 @@ def _result(launch: Launch, loop: TrainingLoop, status: str) -> Result:
     decided["sampling"] = job.sampling
     if not launch.options.is_timed:
         decided["epochs"] = job.epochs
-    decided["penalty_form"] = "scale" if job.is_scaled else "per weight"
+    decided["penalty_form"] = job.plan.penalty_form or ("scale" if job.is_scaled else "per weight")
     overheads = {"prepare": launch.preparation_seconds, "evaluate": recorder.evaluation_seconds}
     options = launch.options.as_settings()  # they come first, and no strategy can overwrite them
     of_steps, spent_on_steps = launch.steps.report()

@@ -91,6 +91,7 @@ def describe_trouble(
         return (
             f"the model fits worse than the best constant: its mean loss is {loss:.4g}, and the "
             f"constant's is {baseline:.4g}. Try {remedies}{_or_automatic(launch)}"
+            + (f". Besides, {limit}" if (limit := known_limit(job)) else "")
         )
     is_loose = history[-1].get("duality_gap", 0) > 0.25 * baseline
     if is_loose or _may_be_unfinished(launch, history[-1], baseline):

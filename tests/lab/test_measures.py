@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from helpers import problem
 from lab_helpers import EXACT, NASTY
-from scipy import stats
 
 import parsgd
 from parsgd import Hogwild, Sequential, compare
-from parsgd.lab import measures, ratios
+from parsgd.lab import intervals, measures
 
 
 def curve(objectives, has_horizon=False, status="finished"):
@@ -26,8 +25,8 @@ def test_time_to_target_follows_the_measuring_rules():
         cost(curve([1, 0.001, 0.02]))[0] == cost(curve([1, 0.001], status="diverged"))[0] == np.inf
     )
     assert np.isnan(measures.ReferenceOptimum(1.0, 0.0, 0.1, 0.01).cost_to_target(curve([1, 0]))[0])
-    assert measures.median_and_interval([3, np.inf, 1]) == (3, 1, np.inf)
-    assert measures.median_and_interval(range(1, 21)) == (10.5, 6, 15)  # the sign test's interval
+    assert intervals.median_and_interval([3, np.inf, 1]) == (3, 1, np.inf)
+    assert intervals.median_and_interval(range(1, 21)) == (10.5, 6, 15)  # the sign test's interval
 
 
 def test_speed_up_splits_into_throughput_and_progress(study):
@@ -54,23 +53,47 @@ def test_a_target_that_is_met_at_once_gives_no_speed_up():
     assert measures.EARLY in said and "×" not in said
 
 
-def test_the_interval_is_students_on_the_logarithms():
-    own, baseline = np.array([3.0, 4.4, 2.5, 5.0]), np.array([2.0, 2.1, 1.9, 2.0])
-    wanted = stats.ttest_rel(np.log(own), np.log(baseline)).confidence_interval(0.9)
-    assert ratios.paired_ratio(own, baseline)[:3] == pytest.approx([3.7 / 2, *np.exp(wanted)])
-    in_step = ratios.paired_ratio([2.0, 4.0, 8.0], [1.0, 2.0, 4.0])
-    assert in_step.low < 1 < 2 < in_step.high and in_step.seeds_needed > 3
+def noisy(rng, seeds, noise, slow):
+    return np.exp(rng.normal(0, noise, seeds)) * np.where(rng.random(seeds) < slow, 2, 1)
 
 
-def test_intervals_cover_the_truth_and_seldom_cry_wolf():
-    rng = np.random.default_rng(0)
-    found = [ratios.paired_ratio(*np.exp(rng.normal(0, 0.1, (2, 3)))) for _ in range(1000)]
-    assert 0.88 < np.mean([ratio.low < 1 < ratio.high for ratio in found]) < 0.99
-    assert np.mean([ratio.is_settled for ratio in found]) < 0.04
-    twice = [
-        ratios.paired_ratio(*np.exp(rng.normal([[0.7], [0]], 0.1, (2, 3)))) for _ in range(100)
+@pytest.mark.parametrize("seeds", [3, 5, 9, 30])
+@pytest.mark.parametrize(
+    "kinds",
+    [
+        [(0.1, 0), (0.1, 0)],
+        [(0.05, 0.2), (0.05, 0.2)],
+        [(0.05, 0.2), (0.05, 0)],
+        [(0.3, 0.2), (0.001, 0)],
+    ],
+)
+def test_every_interval_covers_as_its_label_says(seeds, kinds):
+    rng, label = np.random.default_rng(0), intervals.coverage(seeds) / 100
+    top, bottom = (np.median(noisy(rng, 400_000, *kind)) for kind in kinds)
+    pairs = [
+        [intervals.median_and_interval(noisy(rng, seeds, *k)) for k in kinds] for _ in range(1500)
     ]
-    assert np.mean([ratio.is_above_one for ratio in twice]) > 0.9
+    found = [intervals.ratio_of(*pair, seeds) for pair in pairs]
+    assert np.mean([own.low <= top <= own.high for own, _ in pairs]) > label - 0.04
+    assert np.mean([ratio.low <= top / bottom <= ratio.high for ratio in found]) > label - 0.04
+
+
+def test_intervals_seldom_cry_wolf_and_still_find_a_real_lead():
+    def settled(lead):
+        rng = np.random.default_rng(0)
+        draws = (
+            [intervals.median_and_interval(x * noisy(rng, 5, 0.1, 0)) for x in (lead, 1)]
+            for _ in range(500)
+        )
+        return np.mean([intervals.ratio_of(*pair, 5).is_settled for pair in draws])
+
+    assert settled(1) < 0.02 and settled(1.5) > 0.9
+    assert [intervals.coverage(seeds) for seeds in (2, 3, 4, 5, 30)] == [50, 75, 87, 90, 90]
+
+
+def test_a_seed_that_misses_the_target_leaves_the_interval_open():
+    missed, steady = map(intervals.median_and_interval, ([1, 2, 2, 3, np.inf], [4] * 5))
+    assert intervals.ratio_of(steady, missed, 5)[:3] == pytest.approx((2, 0, 4))
 
 
 def test_findings_tell_a_tie_from_a_lead():
@@ -81,7 +104,7 @@ def test_findings_tell_a_tie_from_a_lead():
 
     tie, results = said({"one": Sequential(), "other": Sequential()})
     assert "cannot tell it apart from other" in tie and "first" not in tie
-    assert len(results.study.runs) == 6  # each name is timed for itself
+    assert len(results.study.runs) == 10  # each name is timed for itself
     lead, results = said([Sequential(), Hogwild()])
     assert "first" in lead and "90% interval" in lead and "cannot tell" not in lead
     assert results.table()["speedup_low"][1] < 4 < results.table()["speedup_high"][1]

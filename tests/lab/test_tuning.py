@@ -66,7 +66,9 @@ def test_a_batch_is_tuned_with_the_same_budget_as_a_step_alone(calls):
         def __post_init__(self):
             assert self.batch_size >= 1
 
-    results = compare(problem(300), [Strict(), Hogwild()], 2, 1, batch_size="tune", backend=EXACT)
+    results = compare(
+        problem(300), [Strict(), Hogwild()], 2, 1, batch_size="tune", epochs=3, backend=EXACT
+    )
     trials = [type(call["strategy"]) for call in calls if call["seed"] >= 10**6]
     assert trials.count(Strict) == trials.count(Hogwild) == tuning.trials(2)
     assert results.table()["batch_size"][0] >= 1
@@ -81,3 +83,11 @@ def test_a_best_step_at_the_edge_is_a_warning():
 
     with pytest.warns(parsgd.ParsgdWarning, match="edge of the search"):
         assert compare(problem(), [Timid()], seeds=1).table()["step_at_edge"].all()
+
+
+def test_trials_are_short_where_the_target_is_reached_early(calls):
+    results = compare(
+        problem(4000), [Sequential()], 1, 1, epochs=32, target_gap=0.05, backend=EXACT
+    )
+    assert {call["epochs"] for call in calls if call["seed"] >= 10**6} == {2}
+    assert calls[-1]["epochs"] == 32 and results.table()["reached"][0] == 1

@@ -35,6 +35,8 @@ def test_released_models_open_whole(folder):
 def test_released_studies_open_whole(folder, tmp_path):
     results, wanted = parsgd.Results.load(folder), pd.read_csv(folder / "table.csv")
     found = pd.read_csv(io.StringIO(results.to_csv()))
+    # A ratio's interval is worked out on loading, and format 2's covered less than it said.
+    wanted = wanted.drop(columns=wanted.filter(regex="(speedup|per_sample)_(low|high)").columns)
     pd.testing.assert_frame_equal(found[wanted.columns], wanted, check_dtype=False)
     assert not results.warnings and results.report(tmp_path)[-1].exists()
 

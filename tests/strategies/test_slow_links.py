@@ -126,7 +126,12 @@ def test_tracking_reaches_the_optimum_where_gossip_stalls(sparse):
 
 @pytest.mark.parametrize(
     ("graph", "words"),
-    [([[1, 0], [1, 0]], "column 0 sums to 2"), ([[1.0]], "1 rows, for 4"), ([1, 2], "square")],
+    [
+        ([[1, 0], [1, 0]], "column 0 sums to 2"),
+        ([[1.0]], "1 rows, for 4"),
+        ([1, 2], "square"),
+        (np.eye(4), "never makes"),
+    ],
 )
 def test_a_bad_matrix_is_refused(graph, words):
     with pytest.raises(parsgd.OptionError, match=words):
@@ -150,6 +155,30 @@ def test_clients_that_drop_out_cost_rounds_and_downloads_but_no_rows():
     assert thinned.samples == thinned.computed == whole.samples
     assert thinned.history.rounds.iloc[-1] == pytest.approx(400, rel=0.08)
     assert thinned.history.bytes.iloc[-1] > 1.25 * whole.history.bytes.iloc[-1]
+
+
+def test_a_round_from_which_all_clients_drop_out_still_takes_its_time():
+    result = run(problem(), Federated(1, dropout=0.5), backend=Simulator(latency=1))
+    assert result.seconds == pytest.approx(2 * result.history.rounds.iloc[-1])
+
+
+def test_a_compressor_whose_decode_keeps_state_is_refused():
+    class Differences:
+        total = 0
+
+        def encode(self, update, rng):
+            return update - self.total
+
+        def decode(self, message, size):
+            self.total = self.total + message
+            return self.total
+
+    class Stateful(parsgd.Compressor):
+        def start(self, layout, rng):
+            return Differences()
+
+    with pytest.raises(parsgd.OptionError, match="must keep no state"):
+        run(problem(), Synchronous(compress=Stateful()))
 
 
 def test_fedbuff_follows_its_rule():

@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -28,6 +28,9 @@ _BYTES_PER_WORKER = 50e3  # a fiber's stack, or a coroutine and its buffers
 # A row takes about as long as its weights and this many more, one at a time. Arithmetic on whole
 # arrays handles several at once.
 _ROW_OVERHEAD, _LANES = 16, 16
+_MEASURABLE = (
+    "read_seconds write_seconds latency bandwidth handoff miss_seconds line_seconds merge_seconds"
+).split()
 _SPARE_MAPPINGS = 3000  # for the kernels, libraries and arrays that a run has yet to load
 
 
@@ -35,6 +38,16 @@ def _numbers(name: str, values: Any, **bounds: float) -> Numbers:
     if isinstance(values, str) or np.ndim(values) != 1 or not len(values):
         raise OptionError(f"{name} must be a list of numbers, not {values!r}")
     return Numbers(real_number(f"each of {name}", value, **bounds) for value in values)
+
+
+class _Measurements(tuple[tuple[str, Numbers], ...]):
+    def __repr__(self) -> str:
+        flat = Numbers(x for _, values in self for x in values)
+        return repr(flat) if flat else "()"
+
+
+def _typical(values: Sequence[float]) -> float:
+    return float(f"{np.median(values):.3g}")
 
 
 def _per_link(name: str, given: Any, **bounds: float) -> Any:
@@ -87,6 +100,10 @@ class Simulator(Backend):
         line_seconds: A read or a write waits once for `miss_seconds`, and this long for each line.
         merge_seconds: The time for each weight that a worker merges into the shared vector.
         cache_bytes: The size of a core's own cache. Lines that do not stay in it move at no cost.
+        socket_cores, remote: The workers are spread over sockets of so many cores. A line or a lock
+            that comes from another socket takes `remote` times as long.
+        measurements: For some costs, the value in each round of a calibration. In a study, each
+            seed takes one round's, so that their spread is in the intervals.
     """
 
     job_times: str | Sequence[float] = "constant"
@@ -104,6 +121,9 @@ class Simulator(Backend):
     line_seconds: float = 0.0
     merge_seconds: float = 0.0
     cache_bytes: float | None = None
+    socket_cores: int | None = None
+    remote: float = 2.7
+    measurements: Any = ()
 
     simulated: ClassVar[bool] = True
     most_workers: ClassVar[int] = 20_000
@@ -129,6 +149,14 @@ class Simulator(Backend):
                 real_number(name, getattr(self, name), least=0)
         for name in ("handoff", "line_seconds", "merge_seconds"):
             real_number(name, getattr(self, name), least=0)
+        if self.socket_cores is not None:
+            whole_number("socket_cores", self.socket_cores)
+        real_number("remote", self.remote, least=1)
+        rounds = (
+            (one_of("cost", name, _MEASURABLE), _numbers(name, values, least=0))
+            for name, values in sorted(dict(self.measurements).items())
+        )
+        object.__setattr__(self, "measurements", _Measurements(rounds))
         real_number("slowdown", self.slowdown, above=0)
         real_number("tail", self.tail, above=1)
         whole_number("stragglers", self.stragglers, 0)
@@ -136,6 +164,22 @@ class Simulator(Backend):
             whole_number("delay", self.delay, 0, 1 << 20)
         if self.line_seconds and self.miss_seconds is None:
             raise OptionError("line_seconds comes on top of miss_seconds, so give that too")
+
+    @classmethod
+    def from_measurements(cls, rounds: Mapping[str, Sequence[float]], **settings: Any) -> Self:
+        """Each cost that `settings` does not give is the median of its rounds."""
+        rounds = {name: values for name, values in rounds.items() if name not in settings}
+        medians: dict[str, Any] = {name: _typical(values) for name, values in rounds.items()}
+        return cls(**medians, **settings, measurements=rounds)
+
+    def measured_costs(self) -> list[str]:
+        """Those that are still as they were measured."""
+        return [name for name, x in self.measurements if getattr(self, name) == _typical(x)]
+
+    def for_seed(self, seed: int) -> Backend:
+        rounds = dict(self.measurements)
+        own = {name: rounds[name][seed % len(rounds[name])] for name in self.measured_costs()}
+        return dataclasses.replace(self, **own, measurements=()) if own else self
 
     def default_workers(self, strategy: Strategy) -> int:
         return next((len(x) for x in (self.speeds, *self._matrices()) if x is not None), 16)
@@ -216,17 +260,22 @@ class Simulator(Backend):
         extra = np.array([job.extra_seconds(rank) for rank in ranks.tolist()])
         network, is_remote = self._network(job), self.miss_seconds is None
         latency, byte = network.link(0, 0)
+        # Any other worker is as likely as the next to have had a line last.
+        near = min(job.workers, self.socket_cores or job.workers) - 1
+        distance = 1 + (self.remote - 1) * (1 - near / (job.workers - 1)) if job.workers > 1 else 1
         return Costs(
             read=slowdowns * (read + extra),
             write=slowdowns * write,
             serve=float(write),
             job_times=job_times.JobTimes.create(self.job_times, self.tail, job.seed),
-            network=network,
-            handoff=float(self.handoff),
-            miss=float(latency if is_remote else self.miss_seconds or 0),
-            line=float(LINE_BYTES * byte if is_remote else self.line_seconds),
+            network=network
+            if is_remote or distance == 1
+            else Network(distance * latency, distance * byte),
+            handoff=distance * self.handoff,
+            miss=float(latency if is_remote else distance * (self.miss_seconds or 0)),
+            line=float(LINE_BYTES * byte if is_remote else distance * self.line_seconds),
             stream=byte if is_remote else 0.0,
-            merge=float(self.merge_seconds),
+            merge=distance * self.merge_seconds,
             arithmetic=arithmetic,
             cache_bytes=float(self.cache_bytes or math.inf),
         )

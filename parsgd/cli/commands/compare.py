@@ -23,7 +23,7 @@ def compare(
         ),
     ] = None,
     workers: Annotated[
-        list[str] | None, Option(help="As in 1,2,4; by default up to the cores.")
+        list[str] | None, Option(help="As in 1,2,4; by default from 2 up to the cores.")
     ] = None,
     step: Annotated[
         list[str] | None, Option("--step", "--steps", help="tune (the default), auto, or numbers.")
@@ -33,7 +33,7 @@ def compare(
     rule: Annotated[list[str] | None, Option(help="As in sgd,adagrad.")] = None,
     compress: Annotated[list[str] | None, Option(help="As in none,top-k:0.01,quantize:4.")] = None,
     seeds: Annotated[
-        int | None, Option(help="Repeats of each configuration; 3 by default.")
+        int | None, Option(help="Repeats of each configuration; 5 by default.")
     ] = None,
     seed: Annotated[int | None, Option(help="The first seed, and that of --holdout.")] = None,
     target_gap: Annotated[float | None, Option(help="The gap to time; 0.01 by default.")] = None,
@@ -50,6 +50,7 @@ def compare(
 ) -> int:
     """Compare strategies, each with its own tuned step. A second call does only what is missing."""
     from parsgd.lab import design, specs, study_folder
+    from parsgd.lab.intervals import ENOUGH_SEEDS
     from parsgd.lab.study_file import read_study
     from parsgd.problem.shards import EVEN
 
@@ -69,7 +70,9 @@ def compare(
     lists |= dict(local_steps=local_steps, compress=compress)
     for name, texts in flags.given(lists, lists).items():
         options[name] = [specs.scalar(text) for text in _split(texts)]
-    if options.pop("seed", None) is not None and isinstance(count := options.get("seeds", 3), int):
+    if options.pop("seed", None) is not None and isinstance(
+        count := options.get("seeds", ENOUGH_SEEDS), int
+    ):
         options["seeds"] = range(values["seed"], values["seed"] + count)
     out = options["out"] = out or options.get("out")
 
@@ -78,7 +81,8 @@ def compare(
     is_named = any(isinstance(specs.parse_all("shards", x)[0], str) and x not in EVEN for x in ways)
     if "workers" not in options and not is_named and not isinstance(backend, parsgd.MPI):
         most = backend.default_workers(parsgd.Hogwild())
-        options["workers"] = sorted({most, *(2**k for k in range(int(math.log2(most)) + 1))})
+        # With one worker, every strategy would only repeat Sequential.
+        options["workers"] = sorted({most, *(2**k for k in range(1, int(math.log2(most)) + 1))})
     written = *study_folder.SAVED, *study_folder.report_names("png")
     check_out(out, written, [data, problem_options.get("test")], backend)
     results = parsgd.compare(load_problem(data, problem_options, backend), **options)

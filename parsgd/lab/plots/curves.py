@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from parsgd.errors import OptionError, one_of
-from parsgd.lab.measures import SUCCESSFUL, interval_rank
+from parsgd.lab.intervals import interval_rank
+from parsgd.lab.measures import SUCCESSFUL
 from parsgd.lab.plots.labels import LOGARITHMIC, axis_title, default_metric, legend_label
 from parsgd.lab.plots.styles import axes_or_new, finish, line_styles
 from parsgd.lab.study import Study, StudyLike, as_study

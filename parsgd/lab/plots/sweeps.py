@@ -23,6 +23,23 @@ _RING: Any = {
 }
 
 
+_NEED_TARGET = (
+    "speedup progress_per_sample seconds_to_target samples_to_target bytes_to_target".split()
+)
+_UNMET = {"x": "target not reached", "_": "reached, but with no clear figure"}
+
+
+def _mark_unmet(ax: Axes, y: str, points: list[Any], colour: str, number: int) -> set[str]:
+    """Put a mark at the worse edge of the plot for each point that has no figure."""
+    markers, inset = set[str](), 0.02 + 0.025 * (number % 8)
+    for at, _, row in points:
+        if not math.isfinite(row.get(y, math.nan)) or (y in RATIOS and row.get("speedup_doubt")):
+            markers.add(marker := "x" if row["seconds_to_target"] == math.inf else "_")
+            place: Any = {"transform": ax.get_xaxis_transform(), "color": colour, "marker": marker}
+            ax.plot([at], [inset if y in RATIOS else 1 - inset], **place)
+    return markers
+
+
 def sweep(
     results: StudyLike,
     ax: Axes | None = None,
@@ -49,14 +66,18 @@ def sweep(
         series.setdefault(legend_label(study, named if numeric else row, x), []).append(
             (value, entry, row)
         )
-    ax, places = axes_or_new(ax), set()
+    ax, places, unmet = axes_or_new(ax), set(), set[str]()
     styles = line_styles([points[0][1] for points in series.values()])
     for (label, points), style in zip(series.items(), styles, strict=True):
         serial = x == "workers" and points[0][1]["family"] in ("Sequential", "GradientDescent")
         if serial or not isinstance(points[0][0], int | float):
             if math.isfinite(level := points[0][2].get(y, math.nan)):
                 ax.axhline(level, label=label, linewidth=1, **{**style, "marker": ""})
+            elif y in _NEED_TARGET and points[0][2]["seconds_to_target"] == math.inf:
+                ax.plot([], [], label=f"{label} (not reached)", **style)
             continue
+        if y in _NEED_TARGET:
+            unmet |= _mark_unmet(ax, y, points, style["color"], list(series).index(label))
         if y in ("speedup", "progress_per_sample"):
             blank = dict.fromkeys((y, f"{y}_low", f"{y}_high"), math.nan)
             points = [
@@ -82,6 +103,8 @@ def sweep(
         ax.plot(
             [], [], "o", color="#555555", markerfacecolor="white", label="more processes than cores"
         )
+    for marker in sorted(unmet):
+        ax.plot([], [], linestyle="", marker=marker, color="#555555", label=_UNMET[marker])
     if y in RATIOS and any(is_unsettled(row, y) for _, row in study.measured):
         ax.plot([], [], label="cannot tell apart from Sequential", **_RING)
     if places and max(places) > 8 * (least := min(places - {0}, default=1)):
@@ -125,8 +148,8 @@ def speedup(
 def steps(results: StudyLike, ax: Axes | None = None, legend: bool = True) -> Axes:
     """Plot the final gap or objective against the first step.
 
-    The points are the tuning trials, or else the runs of a sweep over steps. A cross at the top
-    marks a step that diverged.
+    The points are the tuning trials, whose length may differ between lines, or else the runs of a
+    sweep over steps. A cross at the top marks a step that diverged.
     """
     study = as_study(results)
     y, ax = default_metric(study), axes_or_new(ax)

@@ -1,0 +1,61 @@
+"""Keeps the contenders of a study alike in all that the study does not vary.
+
+parsgd has quicker ways to apply the penalty and to order the rows, which are safe only for code
+that it knows. If the user's own code cannot have one of them, then no contender does.
+"""
+
+import dataclasses
+from typing import Any
+
+from parsgd.backends import Backend
+from parsgd.engine.job import Job
+from parsgd.engine.strategy import to_tune
+from parsgd.lab.design import Configuration
+from parsgd.problem.problem import Problem
+from parsgd.support.values import is_built_in
+from parsgd.training.launch import prepare_launch
+from parsgd.training.options import Options
+
+
+def levelled(
+    problem: Problem, configurations: list[Configuration], backend: Backend
+) -> list[Configuration]:
+    own = [c for c in configurations if not all(map(is_built_in, _classes(c)))]
+    if not own or not problem.risk.knows_curvature or problem.risk.is_sharded:
+        return configurations
+    jobs = {id(c): job for c in configurations if (job := _job(problem, c, backend))}
+    of_user = [jobs[id(c)] for c in own if id(c) in jobs]
+    common: dict[str, Any] = {}
+    if any(job.is_scaled for job in jobs.values()) and any(map(_hides_its_loop, of_user)):
+        common["penalty_form"] = "per weight"
+    if any(job.sampling == "runs" for job in jobs.values()):
+        if any(job.sampling == "reshuffle" and job.plan.batch_size == 1 for job in of_user):
+            common["sampling"] = "reshuffle"
+    # What the user has asked for stays.
+    return [dataclasses.replace(c, options=common | c.options) for c in configurations]
+
+
+def _classes(configuration: Configuration) -> tuple[type, type]:
+    return type(configuration.strategy), type(configuration.strategy.rule)
+
+
+def _hides_its_loop(job: Job) -> bool:
+    """Whether only a missing `Access(scalable=True)` may keep it from the penalty's scale."""
+    if job.strategy.in_rounds or job.in_batches or not job.rule.is_plain:
+        return False
+    return not (job.plan.access.scalable and job.strategy.planned_for_its_loop)
+
+
+def _job(problem: Problem, configuration: Configuration, backend: Backend) -> Job | None:
+    """The job that it would get, or None if it is refused. Its own runs will then say why."""
+    strategy, options = configuration.strategy, dict(configuration.options)
+    if options["step"] == "tune":
+        options["step"] = "auto"
+    try:
+        if names := to_tune(strategy):
+            ones: dict[str, Any] = dict.fromkeys(names, 1)
+            strategy = dataclasses.replace(strategy, **ones)
+        workers = configuration.workers
+        return prepare_launch(problem, strategy, workers, Options(**options), backend).job
+    except Exception:
+        return None
