@@ -179,7 +179,9 @@ def chosen_settings(study: Record, runs: dict[str, Record]) -> list[str]:
     entries, varied = study["entries"], varied_options(study)
     found = [settings for entry in entries if (settings := _settings(entry, runs))]
     names = [n for e in entries for n, x in e["parameters"].items() if x in ("auto", "tune")]
-    return [
+    # A compressor changes the automatic period, on which the bytes depend.
+    always = ["local_steps"] if is_compressed(study) else []
+    return always + [
         name
         for name in dict.fromkeys([*names, *_CHOSEN_FOR_RUN])
         if name not in varied and len({repr(settings.get(name)) for settings in found}) > 1

@@ -1,3 +1,4 @@
+import shlex
 import sys
 
 import pytest
@@ -13,7 +14,7 @@ def command(capsys, monkeypatch, tmp_path):
     write_libsvm(tmp_path / "train", *arrays(300))
 
     def call(line):
-        monkeypatch.setattr(sys, "argv", ["parsgd", *line.split()])
+        monkeypatch.setattr(sys, "argv", ["parsgd", *shlex.split(line)])
         with pytest.raises(SystemExit) as caught:
             cli.main()
         return caught.value.code, *capsys.readouterr()

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import shlex
 from pathlib import Path
 
 import pytest
@@ -28,11 +29,14 @@ STUDY = {
 def example(option):
     """A valid value that is not the default."""
     special = {"step": 0.25, "spacing": "log", "sampling": "cyclic", "shards": "label"}
+    special |= {"penalty_form": "per weight", "epochs": 2.5}
     return special.get(option.name) or {bool: True, int: 3, float: 0.5}[option.kind]
 
 
 def as_flag(option):
-    return option.flag if option.kind is bool else f"{option.flag} {example(option)}"
+    return (
+        option.flag if option.kind is bool else f"{option.flag} {shlex.quote(str(example(option)))}"
+    )
 
 
 def write_study(**keys):
@@ -109,7 +113,7 @@ def test_compare_sweeps_the_values_between_commas(command):
         (epochs, sampling) for epochs in (1, 2) for sampling in ("cyclic", "replacement")
     ]
     status, _, messages = command("compare study.toml --epochs 1,two")
-    assert status == 2 and "'1,two' is not a valid integer" in messages
+    assert status == 2 and "'1,two' is not a valid float" in messages
 
 
 @pytest.mark.parametrize("line", [f"run {COMMON}", "compare study.toml"])

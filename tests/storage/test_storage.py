@@ -148,3 +148,23 @@ def test_a_stored_network_opens_whole():
     wanted = json.loads((folder / "expected.json").read_text())
     assert_allclose(result.decision_function(wanted["rows"]), wanted["scores"], atol=1e-5)
     assert result.settings["l1"] == 0.001 and result.module()[1].num_batches_tracked == 1
+
+
+def test_format_3_keeps_the_shards_and_the_target_loss():
+    result = parsgd.Result.load(STORED / "format-3/models/table")
+    assert np.bincount(result.shard_of_row).tolist() == result.settings["shard_sizes"]
+    assert "time to loss 0.55" in repr(parsgd.Results.load(STORED / "format-3/study"))
+    (path,) = (STORED / "format-3/study/calibrations").iterdir()
+    assert study_format.read_calibration(path.parents[1], path.stem) == {"read_seconds": [1, 2]}
+
+
+@pytest.mark.slow
+def test_a_stored_network_of_a_data_set_opens_whole():
+    torch = pytest.importorskip("torch")
+    folder, nn = STORED / "format-3" / "network", torch.nn
+    net = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 3))
+    result = parsgd.Result.load(folder, model=parsgd.Torch(net))
+    wanted = json.loads((folder / "expected.json").read_text())
+    scores = result.module()(torch.tensor(wanted["rows"])).detach()
+    assert_allclose(scores, wanted["scores"], atol=1e-5)
+    assert result.metrics == wanted["metrics"]

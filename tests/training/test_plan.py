@@ -21,7 +21,7 @@ from parsgd.training.options import Options
         ({"strategy": Synchronous(rule=parsgd.SAGA())}, "single rows"),
         ({"strategy": Hogwild(rule=parsgd.Momentum())}, "moves every weight"),
         ({"strategy": parsgd.BackupWorkers(2)}, "more than 2 workers"),
-        ({"epochs": 2.5}, "epochs must be"),
+        ({"epochs": -0.5}, "epochs must be"),
         ({"step": -1}, "step must be"),
         ({"step": np.nan}, "step must be"),
         ({"step": "fast"}, "step must be"),
