@@ -90,10 +90,11 @@ def study(setup: Setup) -> Answer | None:
             for ax, (x, label) in zip(row, labels.items(), strict=True):
                 for name, curve in curves.items():
                     colour, loss = METHODS[name][1], curve["loss"]
-                    ax.semilogx(curve[x], np.median(loss, 0), ".-", color=colour, label=name)
+                    ax.plot(curve[x], np.median(loss, 0), ".-", color=colour, label=name)
                     ax.fill_between(curve[x], loss.min(0), loss.max(0), color=colour, alpha=0.15)
                 ax.axhline(target, color="#777777", linewidth=0.7, linestyle=":", label="target")
                 ax.set(xlabel=label, ylabel=f"validation loss, {workers} workers")
+                ax.set_xscale("linear" if x == "fast" else "log")
             for network, winners in quickest.items():
                 bound = min(each.max() for each in costs[network].values())
                 winners |= {name for name, each in costs[network].items() if each.min() <= bound}

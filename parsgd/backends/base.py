@@ -150,6 +150,9 @@ class Backend(Value):
         """The back end for a study's timed runs with this seed."""
         return self
 
+    def start_early(self, processes: int) -> None:
+        """So many processes will be needed, and nothing is being timed yet."""
+
     def is_oversubscribed(self, processes: int) -> bool:
         return False
 

@@ -102,6 +102,9 @@ class Sweep:
                 "and tuning them flatters the result; use parsgd.calibrate, or give a latency"
             )
         budget = tuning.seeds_apart_from(seeds), tuning.candidates(settings)
+        needed = max(c.workers + c.strategy.has_server for c in configurations)
+        if tuned:
+            self.backend.start_early(needed)
         for k in tuned:
             configurations[k] = self.tune(problem, configurations[k], entries[k], *budget)
         for configuration, entry in zip(configurations, entries, strict=True):
@@ -119,7 +122,6 @@ class Sweep:
         for seed in seeds:
             for k in np.random.default_rng(seed).permutation(len(configurations)):
                 self.run_once(self.problem, configurations[k], seed, "timed")
-        needed = max(c.workers + c.strategy.has_server for c in configurations)
         if isinstance(self.backend, Processes) and (taken := load.cores_taken(needed)):
             self.warn(
                 f"the machine was busy: other programs used about {taken:.1f} of its cores during "
@@ -189,14 +191,12 @@ class Sweep:
             # A period or a batch trades samples for time, so only time can judge it.
             return tuning.score(trial, reference, problem is not self.problem, names != ["step"])
 
+        def step_alone(power: float, options: dict[str, Any]) -> Record:
+            chosen = _with(at((power, *[0.0] * (len(names) - 1))), options)
+            return self.run_once(problem, chosen, seeds[0], "tuning")
+
         if problem is self.problem:
-            for shorter in tuning.shorter_lengths(given.options, reference):
-                first = _with(at((0.0,) * len(names)), shorter)
-                if tuning.is_long_enough(
-                    self.run_once(problem, first, seeds[0], "tuning"), reference
-                ):
-                    length = shorter
-                    break
+            length = tuning.trial_length(given.options, reference, step_alone)
         search = tuning.Search(evaluate, [name != "step" for name in names])
         best = at(point := search.run(budget))
         is_at_edge = search.beyond(point) is not None

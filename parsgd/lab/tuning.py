@@ -21,6 +21,8 @@ from parsgd.training.options import FEWEST_EPOCHS
 SEEDS, _FINALISTS = 3, 3
 _MOST_OUTWARDS = 8  # further candidates for a search that ends at its edge
 _STRICTER = 0.8  # a trial is also judged by this share of the target
+# A short trial has one of these parts of the budget, and reaches the target within a share of it.
+_PARTS, _EARLY, _CHECKPOINTS = (10, 3), 0.8, 12
 _OTHER_ENDS = "max_seconds", "tolerance", "target", "average_from"
 _TIE = 0.03  # in the logarithm of the cost; within this, the lower objective wins
 
@@ -107,28 +109,29 @@ class Search:
         return None
 
 
-def shorter_lengths(options: dict[str, Any], reference: ReferenceOptimum) -> list[dict[str, Any]]:
-    """Budgets to try for the trials, the shortest first.
+def trial_length(
+    options: dict[str, Any],
+    reference: ReferenceOptimum,
+    trial: Callable[[float, dict[str, Any]], Record],
+) -> dict[str, Any]:
+    """Options for shorter trials, if one of the search's first steps reaches the target early.
 
-    A tuned step does not depend on the budget, so a shorter trial is just the start of a whole one.
+    `trial` runs a step, given as in a `Point`, with such options. A tuned step does not depend on
+    the budget, so a shorter trial is the start of a whole one. A candidate that needs longer than
+    another cannot win.
     """
     ends_otherwise = any(options.get(name) is not None for name in _OTHER_ENDS)
     if ends_otherwise or options["step"] != "tune" or not _times_gaps(reference):
-        return []
-    epochs, checkpoints = options.get("epochs") or FEWEST_EPOCHS, options.get("checkpoints") or 16
-    return [
-        {"epochs": epochs / part, "checkpoints": min(checkpoints, 16), "spacing": "log"}
-        for part in (16, 4)
-        if epochs / part >= 1
-    ]
-
-
-def is_long_enough(trial: Record, reference: ReferenceOptimum) -> bool:
-    """Whether the default settings keep the target for the whole second half of this trial."""
+        return {}
+    whole = options.get("epochs") or FEWEST_EPOCHS
     stricter = dataclasses.replace(reference, target_gap=_STRICTER * reference.target_gap)
-    return (
-        trial["status"] in SUCCESSFUL and stricter.cost_to_target(trial)[1] <= trial["samples"] / 2
-    )
+    checkpoints = min(options.get("checkpoints") or _CHECKPOINTS, _CHECKPOINTS)
+    for epochs in (whole / part for part in _PARTS if whole / part >= 2):
+        length = {"epochs": epochs, "checkpoints": checkpoints}
+        for run in (trial(power, length) for power in (0.0, -2.0, 2.0)):
+            if stricter.cost_to_target(run)[1] <= _EARLY * run.get("samples", 0):
+                return length
+    return {}
 
 
 def _times_gaps(reference: ReferenceOptimum) -> bool:

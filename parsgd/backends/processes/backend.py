@@ -49,6 +49,10 @@ class Processes(Backend):
     def default_workers(self, strategy: Strategy) -> int:
         return max(1, machine.default_cores() - strategy.has_server)
 
+    def start_early(self, processes: int) -> None:
+        if 1 < processes <= machine.usable_cores() + 1:  # more must first pass the check of memory
+            pool.WorkerGroup(processes).close()
+
     def is_oversubscribed(self, processes: int) -> bool:
         return processes > 1 and processes > machine.usable_cores()
 
