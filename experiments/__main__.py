@@ -32,8 +32,8 @@ METHOD = (
     "Unless an answer says otherwise, the problems are L2-penalised linear models without an "
     "intercept. The gap is (objective − optimum) / (start − optimum), with the optimum from a "
     "separate Newton solver. A figure is a "
-    "median over {seeds} seeds, or as many as its answer says. A ratio to `Sequential` has its 90% interval in brackets. "
-    "Each conclusion, in bold, is chosen by the code from "
+    "median over {seeds} seeds, or as many as its answer says. A ratio to `Sequential` has its 90% "
+    "interval in brackets. Each conclusion, in bold, is chosen by the code from "
     "those figures. All numbers are in [tables/](tables/)."
 )
 

@@ -79,15 +79,16 @@ class Setup:
     def wide(self) -> parsgd.Problem:
         return self.generated("wide")
 
-    def generated(self, kind: str) -> parsgd.Problem:
+    def generated(self, kind: str, rows: int = 0) -> parsgd.Problem:
         """As in the benchmarks."""
+        rows = rows or self.rows
         if kind == "dense":
-            X, y = parsgd.make_dense(self.rows, 100)
+            X, y = parsgd.make_dense(rows, 100)
         else:
             per_row, skew = (76, 1) if kind == "text" else (30, 0)
-            X, y = parsgd.make_sparse(self.rows, _FEATURES[kind], per_row, skew=skew)
+            X, y = parsgd.make_sparse(rows, _FEATURES[kind], per_row, skew=skew)
         loss = "squared" if kind == "dense" else "logistic"
-        return parsgd.Problem(X, y, loss, 1 / self.rows, False, name=f"generated {kind}")
+        return parsgd.Problem(X, y, loss, 1 / rows, False, name=f"generated {kind}")
 
 
 def warm_up(strategies: list[Any]) -> None:

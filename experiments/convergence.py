@@ -8,7 +8,7 @@ PARALLEL = Synchronous(), Master(), Locked(), Hogwild(), BufferedHogwild()
 
 def study(setup: Setup) -> Answer:
     strategies = Sequential(), *PARALLEL
-    options = {"epochs": 6, "checkpoints": 12}
+    options = {"epochs": 3, "checkpoints": 10}
     results = setup.compare("convergence", setup.reviews, strategies, **options)
     title = (
         f"{describe(setup.reviews)}; real processes, each with its tuned step; medians and 90% "
@@ -23,7 +23,7 @@ def study(setup: Setup) -> Answer:
     else:
         conclusion = f"Yes: with {setup.cores} workers, every strategy reaches a gap of 0.01."
     lines = [
-        "| | Gap after 6 epochs | Progress per sample | Throughput | Speed-up to a gap of 0.01 |",
+        "| | Gap after 3 epochs | Progress per sample | Throughput | Speed-up to a gap of 0.01 |",
         "|---|---|---|---|---|",
     ]
     for name, row in rows.items():

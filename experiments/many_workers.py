@@ -1,57 +1,85 @@
 """How much sooner do more workers reach a target? (simulated)"""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from matplotlib.ticker import LogLocator
 
 import parsgd
-from experiments.common import Answer, Setup, describe, figure, listing, pick, ratio
+from experiments.common import Answer, Setup, describe, figure
 from parsgd import BufferedHogwild, CurvatureMerge, Hogwild, Locked, Sequential, Synchronous
 
 STRATEGIES = CurvatureMerge(), BufferedHogwild(), Hogwild(), Locked(), Synchronous()
 COUNTS = 2, 8, 32  # no measurement supports the simulator's contention beyond 56 threads
-TARGET, EPOCHS = 0.05, 2
+TARGET, EPOCHS, SCALES = 0.05, (2, 6), (2, 1, 0.5, 0.25)
+
+
+def _timed(setup: Setup, problem: parsgd.Problem, machine: Any, strategy: Any, workers: int) -> Any:
+    """The row of the table for one configuration, at the best of a few steps."""
+    options: dict[str, Any] = {"target_gap": TARGET, "checkpoints": 6, "progress": False}
+    step: Any = "tune"
+    if not setup.full:  # a plain simulator is quicker, and needs as many samples
+        steps = [parsgd.schedules.Auto(scale, horizon=False) for scale in SCALES]
+        brief: dict[str, Any] = options | {
+            "epochs": 1,
+            "checkpoints": 1,
+            "backend": parsgd.Simulator(),
+        }
+        trials = parsgd.compare(problem, [strategy], workers, [10**6], step=steps, **brief)
+        step = steps[trials.table()["gap"].argmin()]
+    for epochs in EPOCHS:  # the step does not depend on the budget, so only the cost does
+        options |= {"epochs": epochs, "step": step, "backend": machine}
+        results = parsgd.compare(problem, [strategy], workers, setup.seeds, **options)
+        if results.interrupted:
+            raise KeyboardInterrupt
+        if results.table()["reached"].iloc[0] == setup.seeds:
+            break
+    setup.warnings += results.warnings
+    settings = list(results.study.runs.values())[-1]["settings"]
+    return dict(results.table().iloc[0]) | {"local_steps": settings.get("local_steps", math.nan)}
 
 
 def study(setup: Setup) -> Answer:
-    problem, machine = setup.text, parsgd.calibrate(setup.text)
-    step = "tune" if setup.full else parsgd.schedules.Auto(horizon=False)
-    options = {"workers": COUNTS, "backend": machine, "step": step, "target_gap": TARGET}
-    options |= {"epochs": EPOCHS, "checkpoints": 6}
-    results = setup.compare("simulated", problem, [Sequential(), *STRATEGIES], **options)
-    found = {type(s).__name__: [pick(results, s, workers=p) for p in COUNTS] for s in STRATEGIES}
+    problem = setup.generated("text", setup.rows // 4)
+    timed = functools.partial(_timed, setup, problem, parsgd.calibrate(problem))
+    serial = timed(Sequential(), 1)
+    found = {type(s).__name__: [timed(s, workers) for workers in COUNTS] for s in STRATEGIES}
+    table = pd.DataFrame([serial, *(row for rows in found.values() for row in rows)])
+    table.to_csv(setup.folder / "tables" / "simulated.csv", index=False, float_format="%.10g")
     title = (
         f"Simulated, with costs measured on {setup.cores} cores; {describe(problem)}; medians of "
         f"{setup.seeds} seeds, with 90% intervals"
     )
     with figure(setup.folder / "simulated.png", title, size=(8, 3.6)) as ax:
-        _draw(ax, 1e3 * pick(results, Sequential())["seconds_to_target"], found)
+        _draw(ax, 1e3 * serial["seconds_to_target"], found)
     lines = [f"| Workers | {' | '.join(map(str, COUNTS))} |", "|---" * (1 + len(COUNTS)) + "|"]
-    for name, rows in found.items():
-        cells = (ratio(row, "speedup") + _period(row) for row in rows)
-        lines.append(f"| {name} | {' | '.join(cells)} |")
-    # These stand on either side of the calibration's noise, which decides the order between them.
-    best, locked = (found[name][-1]["speedup"] for name in ("CurvatureMerge", "Locked"))
-    gains = [
-        name for name in ("CurvatureMerge", "BufferedHogwild") if found[name][-1]["speedup"] > 2
-    ]
+    lines += [f"| {name} | {' | '.join(map(_cell, rows))} |" for name, rows in found.items()]
+    merged, locked = (found[name][-1]["seconds_to_target"] for name in ("CurvatureMerge", "Locked"))
+    gains = serial["seconds_to_target"] / merged > 4
     conclusion = (
-        f"With {COUNTS[-1]} workers, {listing(gains)} can more than halve the time to the target"
+        f"With {COUNTS[-1]} workers, CurvatureMerge needs "
+        f"{'under' if gains else 'over'} a quarter of one worker's time, and Locked "
+        f"{'over' if locked > 2 * merged else 'under'} twice as long as CurvatureMerge."
     )
-    conclusion += ", and a lock loses most of that gain." if not locked > best / 2 else "."
+    step = "its tuned step" if setup.full else f"the best of {len(SCALES)} steps on another seed"
     note = (
-        f"Each cell is the speed-up in simulated time to a gap of {TARGET} within {EPOCHS} epochs, "
-        f"with {'a tuned' if setup.full else 'the automatic'} step, and any local steps that "
-        '"auto" chose. The intervals cover the seeds and the rounds of the calibration, but not '
-        "the simulator's own error, which the manual's page on performance gives."
+        f'Each cell is the simulated time to a gap of {TARGET}, with any local steps that "auto" '
+        f"chose. Sequential takes {_cell(serial)}. Every configuration has {step}. The intervals "
+        "cover the seeds and the rounds of the calibration, but not the simulator's own error, "
+        "which the manual's page on performance gives."
     )
     return Answer(conclusion, "\n".join([*lines, "", note]), "simulated.png")
 
 
-def _period(row: Any) -> str:
-    steps = row.get("local_steps", math.nan)
-    return "" if math.isnan(steps) else f", {steps:,.0f} steps"
+def _cell(row: Any) -> str:
+    middle, low, high = (1e3 * row[f"seconds_to_target{side}"] for side in ("", "_low", "_high"))
+    steps = "" if math.isnan(row["local_steps"]) else f", {row['local_steps']:,.0f} steps"
+    return (
+        "not reached" if middle == math.inf else f"{middle:.3g} ms [{low:.3g}, {high:.3g}]"
+    ) + steps
 
 
 def _draw(ax: Any, serial: float, found: dict[str, list[Any]]) -> None:
@@ -71,3 +99,6 @@ def _draw(ax: Any, serial: float, found: dict[str, list[Any]]) -> None:
     ax.set(xlabel="simulated workers", ylabel=f"simulated milliseconds to a gap of {TARGET}")
     ax.set_xticks(COUNTS, map(str, COUNTS))
     ax.set_xticks([], minor=True)
+    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.yaxis.set_minor_formatter("")

@@ -10,16 +10,16 @@ FEATURES, PER_ROW = 1_000_000, 20
 
 
 def study(setup: Setup) -> Answer:
-    deltas, found = [], []
+    deltas, found, size = [], [], setup.rows // 2
     for skew in SKEWS:
-        X, y = parsgd.make_sparse(setup.rows, FEATURES, PER_ROW, skew=skew)
-        problem = parsgd.Problem(X, y, "logistic", 1 / setup.rows, intercept=False)
+        X, y = parsgd.make_sparse(size, FEATURES, PER_ROW, skew=skew)
+        problem = parsgd.Problem(X, y, "logistic", 1 / size, intercept=False)
         results = setup.rates(f"overlap-{skew}", problem, [Sequential(), *RIVALS], epochs=1)
-        deltas.append((X != 0).sum(0).max() / setup.rows)
+        deltas.append((X != 0).sum(0).max() / size)
         found.append([pick(results, rival) for rival in RIVALS])
     by_rival = dict(zip(RIVALS, zip(*found, strict=True), strict=True))
     title = (
-        f"Generated rows of {PER_ROW} features, {setup.rows:,} × {FEATURES:,}; real processes; "
+        f"Generated rows of {PER_ROW} features, {size:,} × {FEATURES:,}; real processes; "
         f"medians of {setup.seeds} seeds, with 90% intervals"
     )
     with figure(setup.folder / "overlap.png", title, size=(7.5, 3.4)) as ax:

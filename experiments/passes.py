@@ -29,5 +29,5 @@ def study(setup: Setup) -> Answer:
         f"{row['gap']:.1e} [{row['gap_low']:.1e}, {row['gap_high']:.1e}] with {name}"
         for name, row in rows.items()
     )
-    evidence = f"The gap after 8 passes, with its range over the seeds, is {gaps}."
+    evidence = f"The gap after 8 passes, with its 90% interval, is {gaps}."
     return Answer(conclusion, evidence, "passes.png")

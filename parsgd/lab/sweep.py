@@ -159,7 +159,7 @@ class Sweep:
     ) -> Configuration:
         """Return the configuration with its best settings, and note the trials in `entry`."""
         names, reference = given.to_tune, ReferenceOptimum.of(self.study)
-        length: dict[str, Any] = {}  # of the trials, if it is not the study's
+        length: dict[str, Any] = {}  # of each candidate's first trial, if it is not the study's
         defaults = {field.name: field.default for field in dataclasses.fields(given.strategy)}
         origins = dict[str, float]()  # what each default turned out to be
 
@@ -176,9 +176,9 @@ class Sweep:
             return dataclasses.replace(given, strategy=strategy, options=options)
 
         def evaluate(point: tuning.Point, seed: int) -> tuning.Score:
-            trial = self.run_once(
-                problem, chosen := _with(at(point), length), seeds[seed], "tuning"
-            )
+            # The finalists' further seeds run whole, or a step might win that is noisy later on.
+            chosen = at(point) if seed else _with(at(point), length)
+            trial = self.run_once(problem, chosen, seeds[seed], "tuning")
             entry["trials"].append(trial["key"])
             for axis, name in enumerate(names):
                 if name != "step" and name not in origins:

@@ -21,8 +21,7 @@ from parsgd.training.options import FEWEST_EPOCHS
 SEEDS, _FINALISTS = 3, 3
 _MOST_OUTWARDS = 8  # further candidates for a search that ends at its edge
 _STRICTER = 0.8  # a trial is also judged by this share of the target
-# A short trial has one of these parts of the budget, and reaches the target within a share of it.
-_PARTS, _EARLY, _CHECKPOINTS = (10, 3), 0.8, 12
+_CHECKPOINTS = 16  # of a short trial
 _OTHER_ENDS = "max_seconds", "tolerance", "target", "average_from"
 _TIE = 0.03  # in the logarithm of the cost; within this, the lower objective wins
 
@@ -126,11 +125,11 @@ def trial_length(
     whole = options.get("epochs") or FEWEST_EPOCHS
     stricter = dataclasses.replace(reference, target_gap=_STRICTER * reference.target_gap)
     checkpoints = min(options.get("checkpoints") or _CHECKPOINTS, _CHECKPOINTS)
-    for epochs in (whole / part for part in _PARTS if whole / part >= 2):
-        length = {"epochs": epochs, "checkpoints": checkpoints}
-        for run in (trial(power, length) for power in (0.0, -2.0, 2.0)):
-            if stricter.cost_to_target(run)[1] <= _EARLY * run.get("samples", 0):
-                return length
+    length = {"epochs": whole / 4, "checkpoints": checkpoints}
+    for run in (trial(power, length) for power in (0.0, -2.0) if whole >= 8):
+        # The second half shows that the target is not within the noise of such a step.
+        if stricter.cost_to_target(run)[1] <= run.get("samples", 0) / 2:
+            return length
     return {}
 
 

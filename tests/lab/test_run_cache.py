@@ -24,15 +24,15 @@ def test_running_again_does_only_what_is_missing(tmp_path, calls):
         assert Results.load(tmp_path).table().equals(results.table())
         return len(calls)
 
-    assert count(problem(), [Hogwild()]) == 21  # 6 tries at short trials, 13 trials and 2 seeds
+    assert count(problem(), [Hogwild()]) == 17  # 2 tries at short trials, 13 trials and 2 seeds
     assert count(problem(), [Hogwild()]) == 0
-    assert count(problem(), [Hogwild(), Locked()], seeds=[1]) == 20
+    assert count(problem(), [Hogwild(), Locked()], seeds=[1]) == 16
     assert count(problem(), [Hogwild()], epochs=3) == 15
-    assert count(problem(l2=0.1), [Hogwild()]) == 21
+    assert count(problem(l2=0.1), [Hogwild()]) == 17
     X, y = arrays()
     X.data[0] += 1e-9
     changed = parsgd.Problem(X, y, "logistic", 0.05, dtype="float64")
-    assert count(changed, [Hogwild()]) == 21
+    assert count(changed, [Hogwild()]) == 17
     key = json.loads((tmp_path / "study.json").read_text())["entries"][0]["runs"][0]
     (tmp_path / "runs" / f"{key}.json").write_text('{"format": 1, "ke')
     with pytest.raises(parsgd.DataError, match=f"{key}.json is damaged"):

@@ -87,5 +87,6 @@ def test_a_best_step_at_the_edge_is_a_warning():
 
 def test_trials_are_short_where_the_target_is_reached_early(calls):
     results = compare(problem(4000), [Sequential()], 1, 1, epochs=32, target_gap=0.3, backend=EXACT)
-    assert {call["epochs"] for call in calls if call["seed"] >= 10**6} == {3.2}
+    assert {call["epochs"] for call in calls if call["seed"] == 10**6} == {8}
+    assert {call["epochs"] for call in calls if call["seed"] > 10**6} == {32}
     assert calls[-1]["epochs"] == 32 and results.table()["reached"][0] == 1

@@ -156,6 +156,8 @@ def steps(results: StudyLike, ax: Axes | None = None, legend: bool = True) -> Ax
     series: dict[str, tuple[Record, list[Record]]] = {}
     for entry, row in study.measured:
         trials = study.runs_of(entry, "trials") or study.runs_of(entry)
+        lengths = [run["configuration"]["options"].get("epochs") for run in trials]
+        trials = [run for run, own in zip(trials, lengths, strict=True) if own == lengths[0]]
         series.setdefault(legend_label(study, row, "step"), (entry, []))[1].extend(trials)
     styles = line_styles([entry for entry, _ in series.values()])
     own = study.record["problem"]["fingerprint"]
