@@ -1,4 +1,5 @@
 import dataclasses
+import math
 from typing import ClassVar
 
 import numpy as np
@@ -55,4 +56,8 @@ class OuterMomentum(RoundStrategy):
         # Momentum multiplies a steady change, and with it whatever a compressor sends late.
         gain = self.outer_step / (1 - self.momentum)
         step = min(curvature.step(batch), periods.longest_round(facts, curvature) / (gain * steps))
+        if self.rule.is_adaptive:
+            # Such a rule keeps its pace near the optimum, so in a short round the whole gain comes
+            # on top of its step. A long round has time to turn back.
+            step /= max(1.0, gain / math.sqrt(steps))
         return Plan(step, batch, local_steps=steps)

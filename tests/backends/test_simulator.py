@@ -18,7 +18,12 @@ def test_one_seed_gives_the_same_bits_whatever_the_checkpoints(strategy):
     )
     assert first.history.equals(again.history) and first.simulated and first.samples == 6000
     assert_array_equal(vector(first), vector(paused))
-    assert first.seconds == pytest.approx(paused.seconds)
+    if isinstance(strategy, parsgd.Gossip):
+        # Neighbours pause at different times, so at each checkpoint two messages to one worker
+        # may swap their places in its queue.
+        assert abs(first.seconds - paused.seconds) <= 23 * vector(first).nbytes / 1e10
+    else:
+        assert first.seconds == pytest.approx(paused.seconds)
 
 
 @pytest.mark.parametrize(

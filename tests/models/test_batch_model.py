@@ -50,8 +50,10 @@ def test_it_is_numpy_sgd_with_weight_decay_and_sample_weights(sparse):
         *(
             kind(batch_size=10)
             for kind in parsgd.strategies.BUILT_IN
-            if "batch_size" in kind.__dataclass_fields__ and kind is not parsgd.Cyclades
+            if "batch_size" in kind.__dataclass_fields__
+            and kind not in (parsgd.Cyclades, parsgd.DiLoCo)
         ),
+        parsgd.DiLoCo(2, batch_size=10),  # by default it would have only three rounds
         parsgd.GradientDescent(),
         parsgd.Synchronous(1, 10, compress=parsgd.TopK(0.5)),
         parsgd.ParameterServer(10, rule=parsgd.DelayCompensated()),

@@ -91,6 +91,8 @@ def test_every_model_learns_under_every_strategy(kind, model):
     )
     has_large_batches = kind().has_server and getattr(kind, "batch_size", 1) == "auto"
     strategy = kind(batch_size=4) if has_large_batches else kind()
+    if kind is parsgd.FedBuff:  # its default buffer is for many more clients than two
+        strategy = kind(buffer=2)
     result = parsgd.run(given, strategy, 2 if kind.parallel else 1, 8 if kind.has_noise else 300)
     assert result.objective < 0.8 * result.history["objective"][0]
 
