@@ -55,7 +55,7 @@ def calibrate(problem: Problem, backend: Backend = Processes(), **settings: Any)
     measures = _row_measures(problem, backend) | _merge_measures(problem, backend)
     load = LoadMeter()
     times = _until_steady(measures | _contention_measures(trials, backend), backend)
-    if is_local and (taken := load.cores_taken(2)):
+    if taken := load.cores_taken(2) if is_local else 0:
         warnings.warn(
             f"the machine was busy: other programs used about {taken:.1f} of its cores, so do not "
             "trust this calibration; repeat it when the machine is idle",
@@ -68,7 +68,7 @@ def calibrate(problem: Problem, backend: Backend = Processes(), **settings: Any)
         costs["merge_seconds"] = problem.risk.dtype.itemsize / costs["bandwidth"]
         settings = {"cache_bytes": machine.private_cache_bytes()} | settings
     rounded = {name: [float(f"{x:.3g}") for x in rounds] for name, rounds in costs.items()}
-    return Simulator.from_measurements(rounded, **settings)
+    return Simulator.from_measurements(rounded, **settings | {"was_busy": bool(taken)})
 
 
 def _seconds_per_row(

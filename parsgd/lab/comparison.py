@@ -125,9 +125,13 @@ def compare(
                 raise OptionError(
                     f"target_loss must be below the objective at the start, {start:.4g}"
                 )
+            if best and target_loss < best.objective - best.accuracy:
+                raise OptionError(f"target_loss must be above the optimum, {best.objective:.6g}")
             sweep.study["target_loss"] = target_loss
         try:
             sweep.carry_out(configurations, seeds, diagnose, validates)
+            if optimum is not None:
+                sweep.drop_refuted_optimum()
             if best is None and optimum is None and target_loss is None:
                 sweep.aim_at_baseline()
         except KeyboardInterrupt:

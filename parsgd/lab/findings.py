@@ -44,6 +44,8 @@ def why_unsettled(ratio: Ratio) -> str:
         return "some seeds missed the target, so it needs more epochs"
     if 1 / CLOSE < ratio.low and ratio.high < CLOSE:
         return f"they differ by less than {CLOSE - 1:.0%}"
+    if ratio.low > 1:
+        return f"the lead is {ratio}, which may be less than {MARGIN - 1:.0%}"
     return f"the lead is {ratio}"
 
 
@@ -109,7 +111,15 @@ class _Writer:
         if not (baseline := self.baselines[id(best[0])]) or baseline[1]["crossing"]:
             return
         speedup = gain(best, baseline, "seconds_to_target")
-        if speedup.is_above_one and speedup.high > 1.4 * speedup.low:
+        if speedup.is_above_one and self.study.is_timed_whole(best[0]):
+            name = "objective" if self.study.reference.optimum is None else "gap"
+            yield (
+                f"Its run was {speedup} as fast as Sequential's, and ended at "
+                f"{'a gap' if name == 'gap' else 'an objective'} of {best[1][name]:.3g} against "
+                f"{baseline[1][name]:.3g}. A step that falls to 0 is timed to the end of its "
+                'budget, so this is only throughput; step="tune" times the progress.'
+            )
+        elif speedup.is_above_one and speedup.high > 1.4 * speedup.low:
             yield (
                 f"It is probably at least {speedup.low:.2f}× as fast as Sequential; that is the "
                 f"low end of a wide {coverage(speedup.seeds)}% interval."

@@ -20,6 +20,7 @@ from parsgd.storage.metric_names import metrics_among, title
 
 OVERSUBSCRIBED = "† more busy processes than usable cores"
 UNSETTLED = "≈ cannot tell apart from Sequential with these seeds"
+WHOLE_RUN = "‡ the whole run's time, as its step falls to 0 at the end; compare how low it ends too"
 _HEADINGS = {"batch_size": "batch", "penalty_form": "penalty"}
 RATIOS = ("throughput_speedup", "progress_per_sample", "speedup")
 
@@ -70,7 +71,7 @@ def readable(whole: Study, intervals: bool = True) -> pd.DataFrame:
 
     def column(name: str, show: Any) -> list[str]:
         cells = []
-        for row in table.to_dict("records"):
+        for (entry, _), row in zip(whole.measured, table.to_dict("records"), strict=True):
             low, high = (row.get(f"{name}_{side}", math.nan) for side in ("low", "high"))
             cell = show(row[name])
             cell += " ≈" if name in RATIOS and is_unsettled(row, name) else ""
@@ -81,6 +82,13 @@ def readable(whole: Study, intervals: bool = True) -> pd.DataFrame:
                 NOISY,
             ):
                 cell = "–"
+            is_whole = whole.is_timed_whole(entry) and math.isfinite(row[name])
+            if name == "progress_per_sample" and is_whole:
+                cell = "–"  # it would be a ratio of budgets
+            if name in ("seconds_to_target", "speedup") and is_whole:
+                cell += " ‡"
+            if name == "seconds_to_target" and 0 < row["reached"] < row["runs"]:
+                cell += f" ({row['reached']} of {row['runs']} seeds arrived)"
             cells.append(row["crossing"] or cell if name == "seconds_to_target" else cell)
         return cells
 
@@ -133,16 +141,16 @@ def readable(whole: Study, intervals: bool = True) -> pd.DataFrame:
         if name in table and table[name].notna().any():
             shown[heading] = column(name, lambda x: _number(x, *form))  # noqa: B023
     cells = pd.DataFrame(shown).map(one_line)
-    if intervals and (seeds := int(table["runs"].min())) > 1:
-        cells.attrs["notes"] = [f"medians of {seeds} seeds, with {coverage(seeds)}% intervals"]
+    if (seeds := int(table["runs"].min())) > 1:
+        where = "with" if intervals else "judged by their"
+        cells.attrs["notes"] = [f"medians of {seeds} seeds, {where} {coverage(seeds)}% intervals"]
     return cells
 
 
 def _footnotes(cells: pd.DataFrame) -> list[str]:
     text = "".join(cells.drop(columns="strategy", errors="ignore").to_numpy().ravel())
-    return [note for note in (OVERSUBSCRIBED, UNSETTLED) if note[0] in text] + cells.attrs.get(
-        "notes", []
-    )
+    marks = [note for note in (OVERSUBSCRIBED, WHOLE_RUN, UNSETTLED) if note[0] in text]
+    return marks + cells.attrs.get("notes", [])
 
 
 def escape_markdown(text: Any) -> str:

@@ -19,11 +19,13 @@ def with_kept_calibration(backend: Backend, problem: Problem, folder: Path) -> B
     if not isinstance(backend, Simulator) or not (names := backend.measured_costs()):
         return backend
     fields = {field.name: getattr(backend, field.name) for field in dataclasses.fields(backend)}
-    given = {name: x for name, x in fields.items() if name not in (*names, "measurements")}
+    measured = *names, "measurements", "was_busy"
+    given = {name: x for name, x in fields.items() if name not in measured}
     facts = problem.fingerprint, machine.describe_machine(), given
     key = hashlib.sha256(to_json(facts).encode()).hexdigest()[:20]
     if (kept := study_format.read_calibration(folder, key)) is None:
-        study_format.write_calibration(folder, key, dict(backend.measurements))
+        if not backend.was_busy:  # its user is told to repeat it, and must then get the new one
+            study_format.write_calibration(folder, key, dict(backend.measurements))
         return backend
     if (earlier := Simulator.from_measurements(kept, **given)) != backend:
         tell([f"the study goes on with the calibration in {folder}; a new folder takes a new one"])

@@ -30,6 +30,10 @@ class Study:
     def table(self) -> pd.DataFrame:
         return pd.DataFrame([row for _, row in self.measured])
 
+    def is_timed_whole(self, entry: Record) -> bool:
+        """Whether its time to target is that of its whole budget, as with a step that ends at 0."""
+        return any(run.get("settings", {}).get("has_horizon") for run in self.runs_of(entry))
+
     def runs_of(self, entry: Record, role: str = "runs") -> list[Record]:
         """The timed "runs" of a configuration, or its tuning "trials"."""
         return [self.runs[key] for key in entry[role] if key in self.runs]

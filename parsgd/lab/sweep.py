@@ -94,6 +94,12 @@ class Sweep:
         if ReferenceOptimum.of(self.study).floor > self.study["target_gap"]:
             self.warn("the optimum is not known well enough to time so small a target_gap")
 
+        if isinstance(self.backend, Simulator) and self.backend.was_busy:
+            self.warn(
+                "the simulator was calibrated on a busy machine, so do not trust the times; "
+                "calibrate again when it is idle"
+            )
+
         problem = tuning.validation_problem(self.problem) if tuned and validates else self.problem
         is_free = isinstance(self.backend, Simulator) and not self.backend.latency
         if is_free and any(to_tune(c.strategy) for c in configurations):
@@ -144,6 +150,24 @@ class Sweep:
             elif first["settings"].get("is_batch_capped"):
                 rows = first["settings"]["batch_size"]
                 self.warn(f"{_name(entry)} has rows for batches of only {rows:,}")
+
+    def drop_refuted_optimum(self) -> None:
+        """Gaps to an optimum that the runs went clearly below would look perfect."""
+        reference = ReferenceOptimum.of(self.study)
+        ends = [run["objective"] for run in self._timed_runs() if run["status"] in SUCCESSFUL]
+        if reference.optimum is None or not ends:
+            return
+        # An optimum that was rounded may be off by a little of the gap that is timed.
+        slack = 0.1 * reference.target_gap * (reference.start - reference.optimum)
+        if min(ends) < reference.optimum - slack:
+            self.study["optimum"] = None
+            self.warn(
+                f"a run ended at {min(ends):.6g}, below the given optimum of "
+                f"{reference.optimum:.6g}, so no gaps are shown; correct it, or leave it out"
+            )
+
+    def _timed_runs(self) -> list[Record]:
+        return [self.runs[key] for entry in self.study["entries"] for key in entry["runs"]]
 
     def aim_at_baseline(self) -> None:
         """Time the runs to a loss that the best Sequential reaches with every seed."""

@@ -54,7 +54,7 @@ def test_a_figure_marks_a_target_that_was_not_reached():
     results = compare(problem(300), [Sequential(), Synchronous()], [2, 150], **options)
     assert np.isinf(results.table().seconds_to_target).tolist() == [False, False, True]
     ax = results.plot("speedup", Figure().subplots(), by="time")
-    assert [list(line.get_xdata()) for line in ax.lines if line.get_marker() == "x"] == [[150], []]
+    assert [list(line.get_xdata()) for line in ax.lines if line.get_marker() == "x"] == [[], [150]]
     assert "target not reached" in ax.get_legend_handles_labels()[1]
 
 

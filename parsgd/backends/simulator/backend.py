@@ -104,6 +104,7 @@ class Simulator(Backend):
             that comes from another socket takes `remote` times as long.
         measurements: For some costs, the value in each round of a calibration. In a study, each
             seed takes one round's, so that their spread is in the intervals.
+        was_busy: Other programs disturbed that calibration. A study says so, and does not keep it.
     """
 
     job_times: str | Sequence[float] = "constant"
@@ -124,6 +125,7 @@ class Simulator(Backend):
     socket_cores: int | None = None
     remote: float = 2.7
     measurements: Any = ()
+    was_busy: bool = dataclasses.field(default=False, repr=False)
 
     simulated: ClassVar[bool] = True
     most_workers: ClassVar[int] = 20_000

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
 
 from parsgd.errors import OptionError, one_of
 from parsgd.lab.formats import RATIOS, is_unsettled
@@ -29,15 +30,34 @@ _NEED_TARGET = (
 _UNMET = {"x": "target not reached", "_": "reached, but with no clear figure"}
 
 
-def _mark_unmet(ax: Axes, y: str, points: list[Any], colour: str, number: int) -> set[str]:
-    """Put a mark at the worse edge of the plot for each point that has no figure."""
-    markers, inset = set[str](), 0.02 + 0.025 * (number % 8)
-    for at, _, row in points:
-        if not math.isfinite(row.get(y, math.nan)) or (y in RATIOS and row.get("speedup_doubt")):
-            markers.add(marker := "x" if row["seconds_to_target"] == math.inf else "_")
+def _unmet(y: str, points: list[Any]) -> list[tuple[float, str]]:
+    """The place and the marker of each point that has no figure."""
+    return [
+        (at, "x" if row["seconds_to_target"] == math.inf else "_")
+        for at, _, row in points
+        if not math.isfinite(row.get(y, math.nan)) or (y in RATIOS and row.get("speedup_doubt"))
+    ]
+
+
+def _draw_strip(ax: Axes, lines: list[tuple[str, list[tuple[float, str]]]], is_below: bool) -> None:
+    """Draw each line's marks in a grey strip past the scale, where none reads as data."""
+    scale, limits = ax.yaxis.get_transform(), ax.get_ylim()
+    share = min(0.04 * (len(lines) + 1), 0.25)
+    for minor in False, True:
+        ticks = [tick for tick in ax.get_yticks(minor=minor) if limits[0] <= tick <= limits[1]]
+        ax.set_yticks(ticks, minor=minor)
+    ends = scale.transform(np.array(limits))
+    ends[0 if is_below else 1] += (-1 if is_below else 1) * np.ptp(ends) * share / (1 - share)
+    ax.set_ylim(*scale.inverted().transform(ends))
+    edge = 0 if is_below else 1 - share
+    ax.add_artist(
+        Rectangle((0, edge), 1, share, transform=ax.transAxes, color="#e8e8e8", zorder=1.8)
+    )
+    for number, (colour, marks) in enumerate(lines, 1):
+        height = edge + share * number / (len(lines) + 1)
+        for at, marker in marks:
             place: Any = {"transform": ax.get_xaxis_transform(), "color": colour, "marker": marker}
-            ax.plot([at], [inset if y in RATIOS else 1 - inset], **place)
-    return markers
+            ax.plot([at], [height], **place)
 
 
 def sweep(
@@ -66,7 +86,7 @@ def sweep(
         series.setdefault(legend_label(study, named if numeric else row, x), []).append(
             (value, entry, row)
         )
-    ax, places, unmet = axes_or_new(ax), set(), set[str]()
+    ax, places, unmet = axes_or_new(ax), set(), []
     styles = line_styles([points[0][1] for points in series.values()])
     for (label, points), style in zip(series.items(), styles, strict=True):
         serial = x == "workers" and points[0][1]["family"] in ("Sequential", "GradientDescent")
@@ -76,8 +96,8 @@ def sweep(
             elif y in _NEED_TARGET and points[0][2]["seconds_to_target"] == math.inf:
                 ax.plot([], [], label=f"{label} (not reached)", **style)
             continue
-        if y in _NEED_TARGET:
-            unmet |= _mark_unmet(ax, y, points, style["color"], list(series).index(label))
+        if y in _NEED_TARGET and (marks := _unmet(y, points)):
+            unmet.append((style["color"], marks))
         if y in ("speedup", "progress_per_sample"):
             blank = dict.fromkeys((y, f"{y}_low", f"{y}_high"), math.nan)
             points = [
@@ -103,7 +123,7 @@ def sweep(
         ax.plot(
             [], [], "o", color="#555555", markerfacecolor="white", label="more processes than cores"
         )
-    for marker in sorted(unmet):
+    for marker in sorted({marker for _, marks in unmet for _, marker in marks}):
         ax.plot([], [], linestyle="", marker=marker, color="#555555", label=_UNMET[marker])
     if y in RATIOS and any(is_unsettled(row, y) for _, row in study.measured):
         ax.plot([], [], label="cannot tell apart from Sequential", **_RING)
@@ -120,6 +140,8 @@ def sweep(
         ax.set_yscale("log")
     elif y != "objective":
         ax.set_ylim(bottom=0)
+    if unmet:
+        _draw_strip(ax, unmet, is_below=y in RATIOS)
     return finish(ax, axis_title(study, x), axis_title(study, y), legend)
 
 
