@@ -154,7 +154,9 @@ def crowding(bench: Bench) -> Table:
     for kind in parsgd.strategies.BUILT_IN:
         if kind.parallel:
             epochs = 1 if kind.in_rounds and kind().has_server else 4
-            epoch = partial(epoch_seconds, problem, kind(), epochs=epochs)
+            # A round for every row, which is Gossip's default, would take minutes.
+            strategy = parsgd.Gossip(local_steps=256) if kind is parsgd.Gossip else kind()
+            epoch = partial(epoch_seconds, problem, strategy, epochs=epochs)
             times = bench.interleave(
                 {
                     "2": partial(epoch, 2),
