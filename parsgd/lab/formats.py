@@ -69,9 +69,12 @@ def readable(whole: Study, intervals: bool = True) -> pd.DataFrame:
     if table.empty:
         return pd.DataFrame()
 
+    rows = table.to_dict("records")
+    are_timed_whole = [whole.is_timed_whole(entry) for entry, _ in whole.measured]
+
     def column(name: str, show: Any) -> list[str]:
         cells = []
-        for (entry, _), row in zip(whole.measured, table.to_dict("records"), strict=True):
+        for row, is_timed_whole in zip(rows, are_timed_whole, strict=True):
             low, high = (row.get(f"{name}_{side}", math.nan) for side in ("low", "high"))
             cell = show(row[name])
             cell += " ≈" if name in RATIOS and is_unsettled(row, name) else ""
@@ -82,7 +85,7 @@ def readable(whole: Study, intervals: bool = True) -> pd.DataFrame:
                 NOISY,
             ):
                 cell = "–"
-            is_whole = whole.is_timed_whole(entry) and math.isfinite(row[name])
+            is_whole = is_timed_whole and math.isfinite(row[name])
             if name == "progress_per_sample" and is_whole:
                 cell = "–"  # it would be a ratio of budgets
             if name in ("seconds_to_target", "speedup") and is_whole:

@@ -154,7 +154,8 @@ class Sweep:
     def drop_refuted_optimum(self) -> None:
         """Gaps to an optimum that the runs went clearly below would look perfect."""
         reference = ReferenceOptimum.of(self.study)
-        ends = [run["objective"] for run in self._timed_runs() if run["status"] in SUCCESSFUL]
+        timed = (self.runs[key] for entry in self.study["entries"] for key in entry["runs"])
+        ends = [run["objective"] for run in timed if run["status"] in SUCCESSFUL]
         if reference.optimum is None or not ends:
             return
         # An optimum that was rounded may be off by a little of the gap that is timed.
@@ -165,9 +166,6 @@ class Sweep:
                 f"a run ended at {min(ends):.6g}, below the given optimum of "
                 f"{reference.optimum:.6g}, so no gaps are shown; correct it, or leave it out"
             )
-
-    def _timed_runs(self) -> list[Record]:
-        return [self.runs[key] for entry in self.study["entries"] for key in entry["runs"]]
 
     def aim_at_baseline(self) -> None:
         """Time the runs to a loss that the best Sequential reaches with every seed."""

@@ -115,8 +115,7 @@ class Torch(BatchModel):
         return dict(self._layout)
 
     def initial(self, data: Data, sizes: Sizes, rng: np.random.Generator) -> Array:
-        parameters = state.trained_parameters(self.module).values()
-        return np.concatenate([state.as_array(parameter).ravel() for parameter in parameters])
+        return state.as_vector(self.module)
 
     def stored_options(self) -> dict[str, Any]:
         shapes = {name: list(shape) for name, (_, shape) in self._layout.items()}

@@ -26,6 +26,11 @@ def as_array(tensor: Any) -> Array:
     return np.array((tensor.float() if is_narrow else tensor).numpy())
 
 
+def as_vector(module: Any) -> Array:
+    """A copy of the trained parameters, as one flat vector."""
+    return np.concatenate([as_array(p).ravel() for p in trained_parameters(module).values()])
+
+
 def changed_state(module: Any, original: Any) -> dict[str, Array]:
     """The part of a copy's state that is no longer as in the original."""
     before = untrained(original)

@@ -17,7 +17,7 @@ from parsgd.models.batch_model import Batch
 from parsgd.models.pytorch.copying import attributes, copy_of, tensors_in
 from parsgd.models.pytorch.library import load_torch
 from parsgd.models.pytorch.state import (
-    as_array,
+    as_vector,
     changed_attributes,
     changed_state,
     trained_parameters,
@@ -36,7 +36,7 @@ def vet(module: Any, dtype: Any, batches: Batches) -> None:
         if not module.training:
             module.train()
         original = copy_of(module)
-        start = _vector(module)
+        start = as_vector(module)
         with _restoring(module):
             aliases = _aliases(module)
             steps, theirs = _plain_steps(module, batches)
@@ -76,10 +76,6 @@ def _fresh(batch: Batch | ItemBatch) -> Batch | ItemBatch:
     return dataclasses.replace(batch, X=batch.X.copy()) if isinstance(batch, Batch) else batch
 
 
-def _vector(module: Any) -> Array:
-    return np.concatenate([as_array(p).ravel() for p in trained_parameters(module).values()])
-
-
 def _plain_steps(module: Any, batches: Batches) -> tuple[list[float], Array]:
     """The step sizes that it took, and the weights after them."""
     torch, steps = load_torch(), []
@@ -98,7 +94,7 @@ def _plain_steps(module: Any, batches: Batches) -> tuple[list[float], Array]:
                 "`detach`, `item` or `no_grad`, or for a loss that calls another module"
             )
         steps[-1] *= bool(used)
-    return steps, _vector(module)
+    return steps, as_vector(module)
 
 
 def _aliases(module: Any) -> dict[str, Any]:
