@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from parsgd.kernels.compiler import Array, Real, u64
-from parsgd.kernels.exponential import exp
+from parsgd.kernels.exponential import exp, softplus
 from parsgd.kernels.intrinsics import like
 from parsgd.kernels.parts import Part
 
@@ -58,8 +58,7 @@ class Logistic(Loss):
     bounded_slope: ClassVar[bool] = True
 
     def value(self, score: Real, y: Real) -> Real:
-        margin = y * score
-        return np.log1p(np.exp(-abs(margin))) + (abs(margin) - margin) / 2
+        return softplus(-y * score)
 
     def slope(self, score: Real, y: Real) -> Real:
         margin = y * score

@@ -20,6 +20,7 @@ from parsgd.support.threads import in_parts, parts_for
 from parsgd.support.values import is_built_in
 
 _SCORES_PER_BLOCK = 1 << 20
+_ROWS_AT_ONCE = 128
 
 
 class CompiledRisk(Risk):
@@ -50,7 +51,8 @@ class CompiledRisk(Risk):
             objective = self.in_blocks().objective
 
         def loss_between(first: int, last: int) -> float:
-            return total_loss(objective, w, first, last, np.zeros(self.scratch_size))
+            scores = np.zeros(_ROWS_AT_ONCE * self.data.outputs)
+            return total_loss(objective, w, first, last, np.zeros(self.scratch_size), scores)
 
         with pointing_at_users_line():
             losses = in_parts(loss_between, objective.y.size, parts_for(self.entries / 2))

@@ -74,13 +74,23 @@ class Lookahead(NamedTuple):
 
 
 @kernel
-def total_loss(objective: Objective, w: Array, first: int, last: int, scratch: Array) -> float:
-    total = 0.0
-    for i in range(u64(first), u64(last)):
-        objective.model.fetch(objective.data, Lookahead(0), w, min(i + u64(4), u64(last - 1)))
-        objective.score(w, i, scratch)
-        value = objective.loss.row_value(scratch[: objective.data.outputs], like(w, objective.y[i]))
-        total += objective.weight(i) * value
+def total_loss(
+    objective: Objective, w: Array, first: int, last: int, scratch: Array, scores: Array
+) -> float:
+    """`scores` has room for those of a few rows, whose losses then get a loop that vectorises."""
+    total, outputs = 0.0, u64(objective.data.outputs)
+    for start in range(u64(first), u64(last), u64(scores.size) // outputs):
+        count = min(u64(scores.size) // outputs, u64(last) - start)
+        for k in range(count):
+            ahead = min(start + k + u64(4), u64(last - 1))
+            objective.model.fetch(objective.data, Lookahead(0), w, ahead)
+            objective.score(w, start + k, scratch)
+            scores[k * outputs] = scratch[0]  # apart, since most models have no other
+            for output in range(u64(1), outputs):
+                scores[k * outputs + output] = scratch[output]
+        for k in range(count):
+            own, y = scores[k * outputs :][:outputs], like(w, objective.y[start + k])
+            total += objective.weight(start + k) * objective.loss.row_value(own, y)
     return total
 
 
