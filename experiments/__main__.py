@@ -1,13 +1,9 @@
 """Runs every study, and writes their answers to results/README.md."""
 
 import argparse
-import logging
-import multiprocessing
 import subprocess
 import sys
 import time
-import warnings
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import parsgd
@@ -24,7 +20,7 @@ from experiments import (
     scaling,
     slow_links,
 )
-from experiments.common import RESULTS, Setup, warm_up
+from experiments.common import RESULTS, Setup, be_quiet, process_pool, warm_up
 
 STUDIES = convergence, period, locking, scaling, many_workers, overlap, passes, communication
 FULL_STUDIES = network, slow_links
@@ -50,9 +46,8 @@ def _commit() -> str:
 def _compile_while_loading(setup: Setup) -> None:
     """One process would compile the first study's kernels one after another."""
     strategies = [parsgd.Sequential(), *convergence.PARALLEL]
-    count = min(len(strategies), parsgd.usable_cores())
-    with ProcessPoolExecutor(count, multiprocessing.get_context("spawn")) as pool:
-        compiled = pool.map(warm_up, (strategies[k::count] for k in range(count)))
+    with process_pool(len(strategies)) as pool:
+        compiled = pool.map(warm_up, strategies)
         parsgd.optimum(setup.reviews)
         list(compiled)
 
@@ -73,8 +68,7 @@ def main() -> None:
     studies = [known[name] for name in given.only or known]
     setup = Setup(given.out or RESULTS / ("full" if given.full else ""), given.full)
     (setup.folder / "tables").mkdir(parents=True, exist_ok=True)
-    logging.getLogger("parsgd").setLevel(logging.ERROR)
-    warnings.simplefilter("ignore", parsgd.ParsgdWarning)  # each answer lists its own
+    be_quiet()
     parts, began = [], time.perf_counter()
     if studies[0] is convergence:
         _compile_while_loading(setup)

@@ -2,10 +2,13 @@
 
 import dataclasses
 import functools
+import logging
 import math
+import multiprocessing
 import textwrap
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -91,13 +94,22 @@ class Setup:
         return parsgd.Problem(X, y, loss, 1 / rows, False, name=f"generated {kind}")
 
 
-def warm_up(strategies: list[Any]) -> None:
-    """Compile what these strategies need for sparse text, into the cache on disk."""
+def be_quiet() -> None:
+    logging.getLogger("parsgd").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore", parsgd.ParsgdWarning)  # each answer lists its own
+
+
+def process_pool(tasks: int) -> ProcessPoolExecutor:
+    """For work whose real time is not measured."""
+    count = min(tasks, parsgd.usable_cores())
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), be_quiet)
+
+
+def warm_up(strategy: Any) -> None:
+    """Compile what this strategy needs for sparse text, into the cache on disk."""
     X, y = parsgd.make_sparse(8_000, 5_000, 140)
     problem = parsgd.Problem(X, y, "logistic", 1e-4, intercept=False)
-    with warnings.catch_warnings(action="ignore"):
-        for strategy in strategies:
-            parsgd.run(problem, strategy, 1 + strategy.parallel, 1, progress=False)
+    parsgd.run(problem, strategy, 1 + strategy.parallel, 1, progress=False)
     parsgd.Processes.shutdown()
 
 

@@ -9,12 +9,16 @@ import pandas as pd
 from matplotlib.ticker import LogLocator
 
 import parsgd
-from experiments.common import Answer, Setup, describe, figure
+from experiments.common import Answer, Setup, describe, figure, process_pool
 from parsgd import BufferedHogwild, CurvatureMerge, Hogwild, Locked, Sequential, Synchronous
 
 STRATEGIES = CurvatureMerge(), BufferedHogwild(), Hogwild(), Locked(), Synchronous()
 COUNTS = 2, 8, 32  # no measurement supports the simulator's contention beyond 56 threads
 TARGET, EPOCHS, SCALES = 0.05, (2, 6), (2, 1, 0.5, 0.25)
+
+
+def _problem(setup: Setup) -> parsgd.Problem:
+    return setup.generated("text", setup.rows // 4)
 
 
 def _timed(setup: Setup, problem: parsgd.Problem, machine: Any, strategy: Any, workers: int) -> Any:
@@ -42,11 +46,27 @@ def _timed(setup: Setup, problem: parsgd.Problem, machine: Any, strategy: Any, w
     return dict(results.table().iloc[0]) | {"local_steps": settings.get("local_steps", math.nan)}
 
 
+def _simulate(setup: Setup, machine: Any, strategy: Any) -> tuple[list[Any], list[str]]:
+    """One strategy's rows of the table, and their warnings."""
+    problem, counts = _problem(setup), COUNTS if strategy.parallel else [1]
+    rows = [_timed(setup, problem, machine, strategy, workers) for workers in counts]
+    return rows, setup.warnings
+
+
 def study(setup: Setup) -> Answer:
-    problem = setup.generated("text", setup.rows // 4)
-    timed = functools.partial(_timed, setup, problem, parsgd.calibrate(problem))
-    serial = timed(Sequential(), 1)
-    found = {type(s).__name__: [timed(s, workers) for workers in COUNTS] for s in STRATEGIES}
+    problem, strategies = _problem(setup), [*STRATEGIES, Sequential()]
+    simulate = functools.partial(
+        _simulate, Setup(setup.folder, setup.full), parsgd.calibrate(problem)
+    )
+    found = {}
+    # Once the costs are measured, simulated time does not depend on how busy the machine is.
+    with process_pool(len(strategies)) as pool:
+        for strategy, (rows, warned) in zip(
+            strategies, pool.map(simulate, strategies), strict=True
+        ):
+            found[type(strategy).__name__] = rows
+            setup.warnings += warned
+    (serial,) = found.pop("Sequential")
     table = pd.DataFrame([serial, *(row for rows in found.values() for row in rows)])
     table.to_csv(setup.folder / "tables" / "simulated.csv", index=False, float_format="%.10g")
     title = (

@@ -36,7 +36,10 @@ def study(setup: Setup) -> Answer:
     plain, buffered = by_rival[Hogwild()], by_rival[BufferedHogwild()]
     ends = [row["throughput_speedup"] for row in (plain[0], plain[-1], buffered[-1])]
     if ends[0] > 1 > ends[1]:
-        conclusion = "Hogwild beats one worker while no feature is common, and loses once some are"
+        conclusion = (
+            "Hogwild beats one worker while no feature is common, and loses once one is in about "
+            "half of the rows"
+        )
     else:
         conclusion = "Hogwild does not go from a win to a loss over this range of overlap"
     conclusion += "; private copies of the common weights win it back." if ends[2] > 1 else "."

@@ -16,6 +16,7 @@ def study(setup: Setup) -> Answer:
             f"scaling-{kind}", problem, [parsgd.Sequential(), *PARALLEL], **options
         )
         rows[kind] = {name: pick(results, s) for name, s in zip(names, PARALLEL, strict=True)}
+    labels = [name + ("†" if rows["text"][name]["oversubscribed"] else "") for name in names]
     title = (
         f"Throughput of {setup.cores} real workers over Sequential's; medians of "
         f"{setup.seeds} seeds, with 90% intervals; † had more processes than cores"
@@ -26,7 +27,6 @@ def study(setup: Setup) -> Answer:
                 np.array([row[f"throughput_speedup{side}"] for row in found.values()])
                 for side in ("_low", "", "_high")
             )
-            labels = [name + ("†" if row["oversubscribed"] else "") for name, row in found.items()]
             colours = list(map(parsgd.plots.colour, names))
             ax.barh(labels, middle, xerr=[middle - low, high - middle], color=colours)
             ax.axvline(1, color="black", linewidth=1, label="Sequential")
@@ -47,6 +47,7 @@ def study(setup: Setup) -> Answer:
         + ("does so only where rows hardly overlap." if plain else "varies; see the table.")
     )
     lines = [f"| | {' | '.join(rows)} |", "|---|---|---|---|"]
-    lines += [f"| {n} | {' | '.join(ratio(rows[kind][n]) for kind in rows)} |" for n in names]
+    for label, name in zip(labels, names, strict=True):
+        lines.append(f"| {label} | {' | '.join(ratio(rows[kind][name]) for kind in rows)} |")
     note = "The conclusion rests on the medians. An interval that includes 1 leaves its case open."
     return Answer(conclusion, "\n".join([*lines, "", note]), "scaling.png")
