@@ -118,6 +118,6 @@ def test_what_it_cannot_do_is_refused(given, rule, words):
     ],
 )
 def test_an_estimator_starts_no_more_workers_than_the_data_can_feed(rows, l1, wanted, monkeypatch):
-    monkeypatch.setattr("parsgd.estimators.default_cores", lambda: 128)
+    monkeypatch.setattr("parsgd.estimators.base.default_cores", lambda: 128)
     given = Problem(*parsgd.make_dense(rows, 99, task="classification"), l1=l1)
     assert ParallelSGDClassifier()._strategy_and_workers(given, is_large=True) == wanted

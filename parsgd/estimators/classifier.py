@@ -1,0 +1,138 @@
+"""The estimator for classes."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+
+from parsgd.errors import DataError, OptionError, one_of, real_number
+from parsgd.estimators.base import ParallelSGD
+from parsgd.kernels.compiler import Array
+from parsgd.problem.arguments import check_sample_weight
+from parsgd.steps.stream import Seen
+from parsgd.strategies import Strategy
+
+
+class ParallelSGDClassifier(ClassifierMixin, ParallelSGD):
+    """A linear classifier that minimises mean loss + (l2/2)·‖w‖² + l1·‖w‖₁.
+
+    `loss` is "logistic" or "hinge". With more than two classes, the first becomes softmax, and the
+    second trains each class against the rest. If neither `strategy` nor `workers` is given, small
+    data is trained in this process. Large data is trained with `CurvatureMerge`, on as many cores
+    as it can feed. With `l1` or very many features it gets `BufferedHogwild`, whose result varies
+    a little between fits.
+
+    `class_weight` is a dict from classes to weights, or "balanced". It multiplies `sample_weight`.
+    """
+
+    def __init__(
+        self,
+        strategy: Strategy | None = None,
+        *,
+        loss: str = "logistic",
+        l2: float = 1e-4,
+        l1: float = 0.0,
+        fit_intercept: bool = True,
+        workers: int | None = None,
+        epochs: int | None = None,
+        step: Any = "auto",
+        random_state: Any = 0,
+        class_weight: Mapping[Any, float] | str | None = None,
+    ) -> None:
+        self.class_weight = class_weight
+        shared = {"workers": workers, "epochs": epochs, "step": step, "random_state": random_state}
+        super().__init__(strategy, loss=loss, l2=l2, l1=l1, fit_intercept=fit_intercept, **shared)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "ParallelSGDClassifier":
+        X, y = self._checked(X, y)
+        check_classification_targets(y)
+        self.classes_, y = np.unique(y, return_inverse=True)
+        loss, count = one_of("loss", self.loss, ("logistic", "hinge")), self.classes_.size
+        if count == 1:
+            raise DataError("a classifier needs at least two classes, and there is 1 class")
+        sample_weight = self._row_weights(y, sample_weight)
+        if count > 2 and loss == "hinge":
+            fits = [self._train(X, y == k, loss, sample_weight) for k in range(count)]
+        else:
+            fits = [self._train(X, y, loss if count == 2 else "softmax", sample_weight)]
+        self.coef_ = np.vstack([weights for weights, _ in fits])
+        self.intercept_ = np.hstack([intercept for _, intercept in fits])
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Make one pass over a batch. The first call needs `classes`: all that will ever occur."""
+        first = not hasattr(self, "coef_")
+        if first and classes is None:
+            raise OptionError("classes must be passed on the first call to partial_fit")
+        if isinstance(self.class_weight, str):
+            one_of("class_weight", self.class_weight, ["balanced"])
+            raise OptionError(
+                "class_weight 'balanced' is not supported for partial_fit, which sees one batch; "
+                "give a dict, such as from sklearn.utils.class_weight.compute_class_weight"
+            )
+        known = self.classes_ if classes is None else np.unique(classes)
+        if not first and not np.array_equal(known, self.classes_):
+            raise OptionError(f"classes={known} is not the same as before: {self.classes_}")
+        loss, count = one_of("loss", self.loss, ("logistic", "hinge")), known.size
+        if count < 2:
+            raise DataError(f"a classifier needs at least two classes, and there is {count} class")
+        X, y = self._checked(X, y, reset=first)
+        check_classification_targets(known)
+        places = {label: k for k, label in enumerate(known.tolist())}
+        if unknown := [label for label in y.tolist() if label not in places]:
+            raise DataError(f"y has the label {unknown[0]!r}, which is not in classes={known}")
+        self.classes_, y = known, np.array([places[label] for label in y.tolist()])
+        weights, outputs = self._row_weights(y, sample_weight), 1 if count == 2 else count
+        if first:
+            self.coef_, self.intercept_ = np.zeros((outputs, X.shape[1])), np.zeros(outputs)
+            self._seen = Seen()
+        seen = self._seen.after(X, weights, self._centres(X))
+        if count > 2 and loss == "logistic":
+            start = self.coef_, self.intercept_
+            fits = [self._train_further(X, y, "softmax", weights, start, count, seen)]
+        else:
+            starts = zip(self.coef_, self.intercept_, strict=True)
+            fits = [
+                self._train_further(X, (y == k).astype(int), loss, weights, start, 2, seen)
+                for k, start in enumerate(starts, count - outputs)
+            ]
+        self.coef_ = np.vstack([coef for coef, _ in fits])
+        self.intercept_ = np.hstack([intercept for _, intercept in fits])
+        self._seen = seen
+        return self
+
+    def _row_weights(self, y: Array, sample_weight: Any) -> Array:
+        """Each row's own weight times that of its class, whose number is in y. Empty means 1."""
+        weights, given = check_sample_weight(sample_weight, y.size), self.class_weight
+        if given is None:
+            return weights
+        weights, classes = weights if weights.size else np.ones(y.size), self.classes_.tolist()
+        if isinstance(given, str) and given == "balanced":
+            totals = np.bincount(y, weights)
+            return weights / np.where(totals, totals, 1)[y] * totals.sum() / len(classes)
+        if not isinstance(given, Mapping):
+            raise OptionError(f"class_weight must be a dict, 'balanced' or None, not {given!r}")
+        # A fold may lack a class, so an extra key is a mistake only if a class has no weight.
+        if (extra := [c for c in given if c not in classes]) and set(classes) - set(given):
+            raise OptionError(f"class_weight names {extra[0]!r}, but the classes are {classes}")
+        by_class = [real_number("class_weight", given.get(c, 1.0), least=0) for c in classes]
+        return weights * np.array(by_class)[y]
+
+    def decision_function(self, X: Any) -> Array:
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> Array:
+        scores = self.decision_function(X)
+        return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
+
+    @available_if(lambda self: self.loss == "logistic")
+    def predict_proba(self, X: Any) -> Array:
+        scores = self._scores(X)
+        if scores.shape[1] == 1:
+            return special.expit(scores * [-1, 1])
+        return special.softmax(scores, axis=1)
