@@ -17,8 +17,8 @@ from parsgd.lab.formats import workers_in_words
 from parsgd.lab.measures import SUCCESSFUL, ReferenceOptimum, loss_that_all_reach
 from parsgd.lab.optimum import Optimum
 from parsgd.lab.run_cache import RunCache
+from parsgd.lab.tuner import Tuner
 from parsgd.problem.problem import Problem
-from parsgd.schedules import Auto
 from parsgd.storage.records import Record
 from parsgd.support import machine
 from parsgd.support.load import LoadMeter
@@ -180,52 +180,21 @@ class Sweep:
         self, problem: Problem, given: Configuration, entry: Record, seeds: list[int], budget: int
     ) -> Configuration:
         """Return the configuration with its best settings, and note the trials in `entry`."""
-        names, reference = given.to_tune, ReferenceOptimum.of(self.study)
-        length: dict[str, Any] = {}  # of each candidate's first trial, if it is not the study's
-        defaults = {field.name: field.default for field in dataclasses.fields(given.strategy)}
-        origins = dict[str, float]()  # what each default turned out to be
 
-        def at(point: tuning.Point) -> Configuration:
-            powers, options = dict(zip(names, point, strict=True)), given.options
-            if "step" in powers:
-                options = options | {"step": Auto(2.0 ** powers.pop("step"), False)}
-            counts: dict[str, Any] = {
-                name: max(1, round(origins[name] * 2**power)) if origins else defaults[name]
-                for name, power in powers.items()
-            }
-            counts = {name: 1 if x is dataclasses.MISSING else x for name, x in counts.items()}
-            strategy = dataclasses.replace(given.strategy, **counts) if counts else given.strategy
-            return dataclasses.replace(given, strategy=strategy, options=options)
+        def trial(chosen: Configuration, seed: int) -> Record:
+            return self.run_once(problem, chosen, seeds[seed], "tuning")
 
-        def evaluate(point: tuning.Point, seed: int) -> tuning.Score:
-            # The finalists' further seeds run whole, or a step might win that is noisy later on.
-            chosen = at(point) if seed else _with(at(point), length)
-            trial = self.run_once(problem, chosen, seeds[seed], "tuning")
-            entry["trials"].append(trial["key"])
-            for axis, name in enumerate(names):
-                if name != "step" and name not in origins:
-                    value = trial.get("settings", {}).get(name, getattr(chosen.strategy, name))
-                    origin = origins[name] = value if isinstance(value, int) else 1
-                    search.bounds[axis] = (
-                        -math.log2(origin),
-                        math.log2(max(1, problem.rows / origin)),
-                    )
-            # A period or a batch trades samples for time, so only time can judge it.
-            return tuning.score(trial, reference, problem is not self.problem, names != ["step"])
-
-        def step_alone(power: float, options: dict[str, Any]) -> Record:
-            chosen = _with(at((power, *[0.0] * (len(names) - 1))), options)
-            return self.run_once(problem, chosen, seeds[0], "tuning")
-
-        if problem is self.problem:
-            length = tuning.trial_length(given.options, reference, step_alone)
-        search = tuning.Search(evaluate, [name != "step" for name in names])
-        best = at(point := search.run(budget))
-        is_at_edge = search.beyond(point) is not None
+        reference = ReferenceOptimum.of(self.study)
+        tuner = Tuner(given, trial, reference, problem.rows, problem is not self.problem)
+        try:
+            best, is_at_edge = tuner.find_best(budget)
+        finally:  # an interrupted study keeps the trials that it has
+            entry["trials"] += [record["key"] for record in tuner.trials]
+        names = given.to_tune
         if "step" in names:
             entry |= {"scale": best.options["step"].scale, "at_edge": is_at_edge}
         entry["tuned"] = {name: getattr(best.strategy, name) for name in names if name != "step"}
-        if is_at_edge and self.runs[entry["trials"][-1]]["status"] not in ("refused", "crashed"):
+        if is_at_edge and tuner.trials[-1]["status"] not in ("refused", "crashed"):
             self.warn(
                 f"the best {' and '.join(names)} of {_name(entry)} lies at the edge of the search, "
                 "although that went on outwards; one further out may be better"
@@ -288,10 +257,6 @@ class Sweep:
             history["seconds"] = [t * result.throughput / throughput for t in history["seconds"]]
             record |= {"seconds": history["seconds"][-1], "throughput": throughput}
         return record | {"repeats": len(repeats) or 1}
-
-
-def _with(configuration: Configuration, options: dict[str, Any]) -> Configuration:
-    return dataclasses.replace(configuration, options=configuration.options | options)
 
 
 def _seconds(results: list[Result]) -> float:
