@@ -46,6 +46,8 @@ class Model(Part):
     renumbers: ClassVar[bool] = False
     # True if `capped` shortens the automatic step for rows at which the model bends sharply.
     caps_steps: ClassVar[bool] = False
+    # True if `adopt` itself judges a stored model whose `stored_options` differ from this one's.
+    adopts_any_options: ClassVar[bool] = False
     # To multiply every score by c, multiply each of these parts by c to this power.
     target_exponents: ClassVar[dict[str, float]] = {}
 

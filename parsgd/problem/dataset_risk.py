@@ -20,6 +20,7 @@ from parsgd.kernels.rows import DenseRows
 from parsgd.kernels.sampling import MAX_ROWS
 from parsgd.models import Data, Torch
 from parsgd.models.losses import Squared
+from parsgd.models.pytorch import doubts
 from parsgd.models.pytorch.copying import pickled, tensors_in
 from parsgd.models.pytorch.library import load_torch, seed_everything
 from parsgd.models.pytorch.state import as_array
@@ -188,7 +189,7 @@ class DatasetRisk(BatchRisk):
         if "vetted" in self.derived:
             return
         super().vet()
-        for doubt in self.model.doubts_about_modes():
+        for doubt in doubts.about_modes(self.model.module):
             warnings.warn(doubt, ParsgdWarning, stacklevel=3)
         if test := self.test:
             with self.in_use():

@@ -7,7 +7,7 @@ import hashlib
 import math
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from parsgd.errors import OptionError, one_of
 from parsgd.kernels.compiler import Array
 from parsgd.models.base import Data, Layout, Sizes
 from parsgd.models.batch_model import STATE, Batch, BatchModel, buffers_among
-from parsgd.models.pytorch import copying, cost, state, vetting
+from parsgd.models.pytorch import copying, cost, doubts, state, vetting
 from parsgd.models.pytorch.library import borrowed, load_torch
 from parsgd.models.pytorch.working_copy import (
     ItemBatch,
@@ -51,6 +51,8 @@ class Torch(BatchModel):
     Each worker has buffers of its own. Evaluation is in eval mode, with the first worker's buffers,
     except that the statistics of norms are found afresh from a fixed sample of the training rows.
     """
+
+    adopts_any_options: ClassVar[bool] = True
 
     module: Any
     penalize: str = "weights"
@@ -256,25 +258,7 @@ class Torch(BatchModel):
     # What the module needs of the data.
 
     def doubts_about(self, targets: str) -> list[str]:
-        nn, last = load_torch().nn, self.module
-        while isinstance(last, nn.Sequential) and len(last):
-            last = last[-1]
-        if targets == "real" or not isinstance(last, nn.Sigmoid | nn.Softmax):
-            return self.doubts_about_modes()
-        return [
-            f"the module ends in {type(last).__name__}, but the loss needs raw scores; remove it"
-        ]
-
-    def doubts_about_modes(self) -> list[str]:
-        """A pretrained part arrives in eval mode, and a script's loop would have changed that."""
-        for path, part in self.module.named_modules():
-            if not part.training and any(p.requires_grad for p in part.parameters()):
-                if any(type(inner).__name__.startswith("Dropout") for inner in part.modules()):
-                    return [
-                        f"the module's part {path} is in eval mode, so it trains without dropout; "
-                        "if that is not meant, call module.train() before you hand it over"
-                    ]
-        return []
+        return doubts.about_scores(self.module, targets) or doubts.about_modes(self.module)
 
     def calls_original(self, work: Callable[[], Any]) -> bool:
         """Whether some work calls the user's own module, which is never trained."""
