@@ -3,10 +3,13 @@ PYTHON ?= python3
 .PHONY: experiments experiments-full claims bench test test-all lint stress floors clean
 
 # One virtual environment for each set of extras, so that each target installs only its own.
+# pip would make the bytecode on one core, and for the packages' tests too. Some packages hold
+# files for other versions of Python, so failures to compile are ignored, as pip ignores them.
 .PRECIOUS: .venv-%/installed
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/python -m pip install --quiet --editable ".[$*]"
+	.venv-$*/bin/python -m pip install --quiet --no-compile --editable ".[$*]"
+	-.venv-$*/bin/python -m compileall -qq -j 0 -x /tests/ .venv-$*/lib
 	touch $@
 
 # DATA reaches the shell as a variable, so that any file name is safe.
