@@ -88,5 +88,5 @@ class Factorization(Model):
         return np.repeat(feature_counts, self.factors + 1)
 
     def split(self, data: Data, w: Array, place: Array) -> dict[str, Array]:
-        runs = w.reshape(data.features, -1)[place]
+        runs = w.reshape(data.features, -1).take(place, axis=0)
         return {"weights": runs[:, :-1], "biases": runs[:, -1]}

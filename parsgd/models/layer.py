@@ -57,7 +57,7 @@ def as_matrix(X: Rows, flat: Array, outputs: int, place: Array) -> Array:
     """The layer's weights as outputs × features, in the user's feature order."""
     if isinstance(X, DenseRows):
         return flat.reshape(outputs, -1)
-    return flat.reshape(-1, outputs)[place].T
+    return flat.reshape(-1, outputs).take(place, axis=0).T
 
 
 def layer_counts(X: Rows, feature_counts: Array, outputs: int) -> Array:

@@ -56,7 +56,7 @@ class Linear(Model):
         return np.concatenate([intercepts, layer_counts(data.X, feature_counts, data.outputs)])
 
     def split(self, data: Data, w: Array, place: Array) -> dict[str, Array]:
-        return {"weights": w[1:][place], "intercept": w[:1].reshape(())}
+        return {"weights": w[1:].take(place), "intercept": w[:1].reshape(())}
 
 
 class Multinomial(Linear):
