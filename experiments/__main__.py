@@ -1,10 +1,14 @@
 """Runs every study, and writes their answers to results/README.md."""
 
 import argparse
+import itertools
 import subprocess
 import sys
 import time
+from collections.abc import Generator
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 import parsgd
 from experiments import (
@@ -20,10 +24,11 @@ from experiments import (
     scaling,
     slow_links,
 )
-from experiments.common import RESULTS, Setup, be_quiet, process_pool, warm_up
+from experiments.common import RESULTS, Setup, answer_of, be_quiet, process_pool, warm_up
 
 STUDIES = convergence, period, locking, scaling, many_workers, overlap, passes, communication
 FULL_STUDIES = network, slow_links
+SIDE_BY_SIDE = passes, communication  # they use only the reviews, and measure no real time
 METHOD = (
     "Unless an answer says otherwise, the problems are L2-penalised linear models without an "
     "intercept. The gap is (objective − optimum) / (start − optimum), with the optimum from a "
@@ -52,6 +57,19 @@ def _compile_while_loading(setup: Setup) -> None:
         list(compiled)
 
 
+def _answers(modules: list[ModuleType], setup: Setup) -> Generator[tuple[Any, list[str]]]:
+    """Each study's answer and warnings, in order."""
+    for is_side_by_side, group in itertools.groupby(modules, SIDE_BY_SIDE.__contains__):
+        studies = [module.study for module in group]
+        if is_side_by_side:
+            light = Setup(setup.folder, setup.full)
+            light.reviews = setup.reviews
+            with process_pool(len(studies)) as pool:
+                yield from pool.map(answer_of, studies, itertools.repeat(light))
+        else:
+            yield from (answer_of(study, setup) for study in studies)
+
+
 def main() -> None:
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("--full", action="store_true", help="more rows, seeds and tuning")
@@ -72,16 +90,18 @@ def main() -> None:
     parts, began = [], time.perf_counter()
     if studies[0] is convergence:
         _compile_while_loading(setup)
+    answers = _answers(studies, setup)
     for number, module in enumerate(studies, 1):
-        setup.warnings = []
         print(f"{number}/{len(studies)} {module.__doc__}", file=sys.stderr)
-        if (answer := module.study(setup)) is None:
+        answer, warnings = next(answers)
+        if answer is None:
             continue
         conclusion, evidence, picture = answer
         parts += [f"## {number}. {module.__doc__}", f"**{conclusion}**"]
         parts += [f"![{module.__doc__}]({picture})", evidence]
-        parts += [f"Caution: {warning}." for warning in dict.fromkeys(setup.warnings)]
+        parts += [f"Caution: {warning}." for warning in dict.fromkeys(warnings)]
         print(f"    {conclusion} (after {time.perf_counter() - began:.0f} s)", file=sys.stderr)
+    answers.close()
     machine = "{processor}, {cores} cores, Python {python}, Numba {numba}".format_map(
         parsgd.describe_machine()
     )

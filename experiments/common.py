@@ -7,7 +7,7 @@ import math
 import multiprocessing
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -92,6 +92,12 @@ class Setup:
             X, y = parsgd.make_sparse(rows, _FEATURES[kind], per_row, skew=skew)
         loss = "squared" if kind == "dense" else "logistic"
         return parsgd.Problem(X, y, loss, 1 / rows, False, name=f"generated {kind}")
+
+
+def answer_of(study: Callable[[Setup], Answer | None], setup: Setup) -> tuple[Any, list[str]]:
+    """A study's answer, and its own warnings."""
+    setup.warnings = []
+    return study(setup), setup.warnings
 
 
 def be_quiet() -> None:

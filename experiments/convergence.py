@@ -12,7 +12,7 @@ def study(setup: Setup) -> Answer:
     results = setup.compare("convergence", setup.reviews, strategies, **options)
     title = (
         f"{describe(setup.reviews)}; real processes, each with its tuned step; medians and 90% "
-        f"intervals of {setup.seeds} seeds; the dashed line is the target"
+        f"intervals of {setup.seeds} seeds; the dotted line is the target"
     )
     with figure(setup.folder / "convergence.png", title, 1, 2, (5, 3.4)) as axes:
         for ax, x in zip(axes, ("epochs", "seconds"), strict=True):

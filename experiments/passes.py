@@ -1,7 +1,9 @@
 """Gradient descent, mini-batches or single rows: what does a pass over the data buy?"""
 
+from typing import Any
+
 from experiments.common import Answer, Setup, describe, figure, pick
-from parsgd import DualAscent, GradientDescent, Sequential
+from parsgd import DualAscent, GradientDescent, Sequential, Simulator
 
 METHODS = {
     "gradient descent": GradientDescent(),
@@ -12,9 +14,18 @@ METHODS = {
 
 
 def study(setup: Setup) -> Answer:
-    options = {"workers": 1, "checkpoints": 8, "spacing": "linear", "target_gap": 1e-3}
+    options: dict[str, Any] = {
+        "workers": 1,
+        "checkpoints": 8,
+        "spacing": "linear",
+        "target_gap": 1e-3,
+    }
+    options["backend"] = Simulator()  # one worker gets the same weights there, and no time is used
     results = setup.compare("passes", setup.reviews, list(METHODS.values()), **options)
-    title = f"{describe(setup.reviews)}; one worker, tuned steps; bands span {setup.seeds} seeds"
+    title = (
+        f"{describe(setup.reviews)}; one worker, tuned steps; bands span {setup.seeds} seeds; "
+        "the dotted line is the gap that the steps were tuned for"
+    )
     with figure(setup.folder / "passes.png", title, size=(7.5, 3.4)) as ax:
         results.plot(ax=ax, x="epochs")
     rows = {name: pick(results, method) for name, method in METHODS.items()}
