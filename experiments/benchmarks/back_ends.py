@@ -63,7 +63,8 @@ def simulator(bench: Bench) -> Table:
             errors.append(real / [timed(each, epochs=1, backend=machine) for each in strategies])
         close += int(np.sum(abs(np.log(np.median(errors, 0))) <= np.log(1.5)))
         table.append([name, *map(spread, np.transpose(errors))])
-    return [*table, [f"Within 1.5×: {close} of 16", *[""] * len(strategies)]]
+    cells = len(GENERATED) * len(strategies)
+    return [*table, [f"Within 1.5×: {close} of {cells}", *[""] * len(strategies)]]
 
 
 # Hogwild's speed-up on 56 threads, by Ma, Rusu and Torres (2019): rows, features, values in a row.

@@ -158,10 +158,11 @@ def gradient_tracking(trial: Trial) -> Outcome:
     ):
         strategy = Gossip("ring", 1, problem.rows // 8, tracking)
         result = trial.run(problem, strategy, 8, 200, 1.0, shards="label", checkpoints=20)
-        ends.append((found := gaps(problem, result))[-1])
+        found = abs(gaps(problem, result))  # rounding can leave a run just below the optimum
+        ends.append(found[-1])
         trial.ax.semilogy(result.history["epochs"], found.clip(1e-16), label=name, **look)
     trial.ax.set(xlabel="rounds of 8 simulated workers", ylabel="relative gap")
-    return ends[0] < 1e-8 and ends[1] > 1e-5, f"{abs(ends[0]):.0e} against {ends[1]:.1e}"
+    return ends[0] < 1e-8 and ends[1] > 1e-5, f"{ends[0]:.0e} against {ends[1]:.1e}"
 
 
 @claim(
