@@ -198,4 +198,8 @@ def _choose(end: Callable[[float], float], before: float, decays: bool) -> int:
     nearly = end(best) + (min(0.05 * progress, 0.1 * abs(end(best))) if decays else 0)
     while best + 1 in _POWERS and end(best + 1) < nearly:
         best += 1
+    # Without noise, several steps can all reach the optimum. Rounding must not choose among them,
+    # so the smallest wins, which is the furthest from oscillating.
+    while best - 1 in _POWERS and abs(end(best - 1) - end(best)) < 1e-12 * progress:
+        best -= 1
     return best

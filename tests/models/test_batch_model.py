@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 
 import parsgd
 from parsgd import Hogwild, Problem, Sequential, Simulator, run
+from parsgd.steps.trials import _choose
 
 
 class Logistic(parsgd.BatchModel):
@@ -122,3 +123,11 @@ def test_a_native_backtrace_ends_at_the_compiled_loop():
     run(problem(model=Looks()), Hogwild(batch_size=30), 2, 1, 0.1, backend=Simulator())
     first_call, *from_the_loop = filter(None, depths)
     assert max(from_the_loop) < min(20, first_call)
+
+
+@pytest.mark.parametrize("rounding", [-1e-16, 0, 1e-16])
+def test_rounding_does_not_choose_among_steps_that_all_reach_the_optimum(rounding):
+    def end(power):
+        return {4: 0.4, 5: 0.4 + rounding}.get(power, 0.4 + 0.01 * abs(power - 4.5))
+
+    assert _choose(end, 0.7, decays=False) == 4
