@@ -15,6 +15,7 @@ from parsgd.problem.problem import Problem
 from parsgd.steps.periods import useful_workers
 from parsgd.steps.stream import Seen, mean_step, stream_step, with_late_penalty
 from parsgd.strategies import BufferedHogwild, CurvatureMerge, Sequential, Strategy
+from parsgd.support.interrupts import raise_interruption
 from parsgd.support.machine import default_cores
 from parsgd.support.notices import without_notes
 from parsgd.support.values import nested_settings, with_settings
@@ -173,7 +174,7 @@ class ParallelSGD(BaseEstimator):
                 problem, strategy, workers, epochs, step, seed, checkpoints=1, initial=initial
             )
         if result.status == "interrupted":
-            raise KeyboardInterrupt
+            raise_interruption()
         if result.status == "diverged":
             raise OptionError(result.message)
         self.n_iter_, self.objective_ = result.settings["epochs"], result.objective

@@ -2,7 +2,6 @@
 
 import bisect
 import contextlib
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +14,7 @@ from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.faults import pointing_at_users_line
 from parsgd.storage.result_format import Diagnosis
+from parsgd.support.interrupts import Interrupt
 from parsgd.support.progress import ProgressBar
 from parsgd.training import checkpoints, verdict
 from parsgd.training.checkpoints import AVERAGE, CHECK, RECORD
@@ -68,20 +68,21 @@ class TrainingLoop:
         """The run's own clock."""
         return self.session.seconds + self._averaging_seconds
 
-    def train(self, bar: ProgressBar, interrupt: threading.Event) -> str:
+    def train(self, bar: ProgressBar, interrupt: Interrupt) -> str:
         """Open a session, run it to its end, and return the status."""
         if self._stopping.has_reached_target(self.recorder.history[0]["objective"]):
             return "converged"
         with pointing_at_users_line():
             self.session = self._backend.open(self._job, self._launch.for_workers(self.recorder.w))
         with contextlib.closing(self.session) as session:
+            interrupt.defer()
             status = self._run_through_pauses(bar, interrupt)
             self.resources = session.resources()
             if self._options.diagnose:
                 self.diagnosis = diagnose(session.diagnostics(), self._job.workers, session.seconds)
         return status
 
-    def _run_through_pauses(self, bar: ProgressBar, interrupt: threading.Event) -> str:
+    def _run_through_pauses(self, bar: ProgressBar, interrupt: Interrupt) -> str:
         job, limit = self._job, self._options.max_seconds or np.inf
         deadlines, due_next = checkpoints.deadlines(self._options), 0
         for position, actions in checkpoints.pauses(job.rows, job.epochs, self._options):

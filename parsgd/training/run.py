@@ -1,5 +1,6 @@
 """The entry point of one run: check the arguments, launch, train, and assemble the result."""
 
+import dataclasses
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -82,7 +83,7 @@ def run(
         raise OptionError(f"callback must be a function, not {callback!r}")
     progress = None if progress is None else flag("progress", progress)
     workers = count_workers(check_strategy(strategy), workers, backend, options.shards)
-    with backend.guard(), problem.risk.in_use():
+    with deferred_interrupt() as interrupt, backend.guard(), problem.risk.in_use():
         asked = {"strategy": strategy, "workers": workers, **vars(options)}
         backend.require_same(lambda: {"problem": problem.fingerprint, **asked})
         launch = prepare_launch(problem, strategy, workers, options, backend, initial)
@@ -96,12 +97,16 @@ def run(
             warnings.warn(capped, ParsgdWarning, stacklevel=2)
         loop = TrainingLoop(launch, initial, callback)
         show = progress if backend.is_reporter() else False
-        with ProgressBar(repr(strategy), show) as bar, deferred_interrupt() as interrupt:
+        with ProgressBar(repr(strategy), show) as bar:
             try:
-                status = loop.train(bar, interrupt)
+                with backend.guard():  # MPI ranks cannot go on from a KeyboardInterrupt
+                    status = loop.train(bar, interrupt)
             except KeyboardInterrupt:
                 status = "interrupted"
         result = _result(launch, loop, status)
+        # A signal that came after the last slice must also reach a caller that loops over runs.
+        if loop.session.agree(interrupt.is_set()) and status != "diverged":
+            result = dataclasses.replace(result, status="interrupted")
     if result.message and backend.is_reporter():
         warnings.warn(result.message, ParsgdWarning, stacklevel=2)
     return result

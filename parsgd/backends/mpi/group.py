@@ -15,6 +15,7 @@ from parsgd.backends.mpi import pieces
 from parsgd.errors import OptionError, WorkerError
 from parsgd.kernels.compiler import Array
 from parsgd.support.departure import SERVICE, departure
+from parsgd.support.interrupts import INTERRUPTED
 
 _AGREE_ON_FAILURE_SECONDS = 3.0
 _LOOK_FOR_EXITS_SECONDS = 1.0
@@ -173,6 +174,10 @@ class Group:
         self._guards += 1
         try:
             yield
+        except KeyboardInterrupt:
+            if self.size > 1:  # each rank was cut off at another point, so they cannot go on
+                self._abort(INTERRUPTED)
+            raise
         except (Exception, SystemExit) as error:
             if not getattr(error, "_raised_on_all_ranks", False) and not self._all_failed():
                 time.sleep(min(2.0, 0.2 * self.rank))  # so that only the lowest rank prints

@@ -10,16 +10,23 @@ import subprocess
 import sys
 import threading
 import weakref
+from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from parsgd.backends.processes.channel import send_segments, serialize
 from parsgd.errors import WorkerError
+from parsgd.support.interrupts import STOP_SIGNALS
 
 # The thread ends the worker when standard input closes, which happens however the parent ends.
 # Kernels release the GIL, so this works even while the worker is in a spin loop.
+# A scheduler signals every process of a job, and the parent needs its workers to keep the work.
+# So they do nothing on those signals. With SIG_IGN, neither would the programs that they start.
 _BOOT = """
-import json, os, sys, threading
+import json, os, signal, sys, threading
+for number in signal.SIGINT, signal.SIGTERM:
+    signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
 threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
 sys.path[:] = json.loads(sys.argv[2])
 from parsgd.backends.processes.worker import serve
@@ -45,10 +52,20 @@ def _environment() -> dict[str, str]:
     return os.environ | dict.fromkeys(_ONE_THREAD, "1")
 
 
+@contextlib.contextmanager
+def _stop_signals_blocked() -> Iterator[None]:
+    """A child inherits the mask, which protects it until it has set its handlers."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 class _Process:
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
-        with ours, theirs:
+        with _stop_signals_blocked(), ours, theirs:
             boot = [_BOOT, str(theirs.fileno()), json.dumps(_import_path())]
             self.child = subprocess.Popen(
                 [sys.executable, "-P", "-c", *boot],
@@ -56,7 +73,7 @@ class _Process:
                 pass_fds=[theirs.fileno()],
                 env=_environment(),
                 cwd=None if _working_folder() else os.sep,
-                process_group=0,  # so that Ctrl-C reaches only the parent
+                process_group=0,  # so that the terminal's signals reach only the parent
             )
             self.connection = Connection(ours.detach())
         self.segments: set[str] = set()
