@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from parsgd.cli.commands import compare, inspect, list_names, plot, predict, run
-from parsgd.cli.output import INTERRUPTED
+from parsgd.support.departure import departure
+from parsgd.support.interrupts import INTERRUPTED, deferred_interrupt
 from parsgd.support.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -27,7 +28,7 @@ def parsgd(
 ) -> None:
     """Fast, fair experiments with parallel stochastic gradient descent.
 
-    Exit status: 0 done, 2 bad input, 3 diverged, 1 other failure, 130 interrupted.
+    Exit status: 0 done, 2 bad input, 3 diverged, 1 other failure, 130 Ctrl-C, 143 SIGTERM.
     """
 
 
@@ -37,11 +38,14 @@ def _add(name: str, command: Callable[..., int]) -> None:
     @app.command(name)
     @functools.wraps(command)
     def exit_with_status(**values: Any) -> None:
-        try:
-            status = command(**values)
-        except KeyboardInterrupt:
-            status = INTERRUPTED
-        raise typer.Exit(status)
+        with deferred_interrupt() as interrupt:  # once it has trained, a command gets to save
+            try:
+                status = command(**values)
+            except KeyboardInterrupt:
+                status = INTERRUPTED
+            # MPI ranks wait here for the one that saves. If a signal killed any, all would end.
+            departure.announce()
+        raise typer.Exit(interrupt.exit_status or status)
 
 
 _add("run", run.run)

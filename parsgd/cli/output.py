@@ -1,12 +1,13 @@
 """What the commands give back. Answers go to standard output, and all else to standard error."""
 
+import contextlib
 import json
 import sys
 from typing import Any
 
 from parsgd.support.notices import is_first_rank
 
-DONE, FAILED, BAD_INPUT, DIVERGED, INTERRUPTED = 0, 1, 2, 3, 130  # the exit statuses
+DONE, FAILED, BAD_INPUT, DIVERGED = 0, 1, 2, 3  # the exit statuses, besides those of signals
 
 
 def escape_controls(text: str) -> str:
@@ -17,7 +18,9 @@ def escape_controls(text: str) -> str:
 def say(message: str) -> None:
     """Print to standard error. Control characters, which may come from a file, are escaped."""
     if is_first_rank():
-        print(escape_controls(message), file=sys.stderr)
+        # The signal that stops a run also ends a `tee`, and the work has yet to be saved.
+        with contextlib.suppress(BrokenPipeError):
+            print(escape_controls(message), file=sys.stderr)
 
 
 def print_json(answer: Any) -> None:

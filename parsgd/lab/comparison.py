@@ -19,6 +19,7 @@ from parsgd.problem.problem import Problem
 from parsgd.problem.shards import as_shards, is_one_per_row
 from parsgd.schedules import as_schedule
 from parsgd.steps.preconditioning import precondition
+from parsgd.support.interrupts import deferred_interrupt
 from parsgd.support.progress import ProgressBar
 from parsgd.training.launch import check_backend
 from parsgd.training.options import SWEPT
@@ -104,7 +105,7 @@ def compare(
     if folder:
         check_output(backend, folder, study_folder.STORED)
         backend = with_kept_calibration(backend, problem, folder)
-    with backend.guard(), ProgressBar("comparing", show) as bar:
+    with deferred_interrupt() as interrupt, backend.guard(), ProgressBar("comparing", show) as bar:
         asked = dict(
             configurations=[c.describe() for c in configurations],
             seeds=seeds,
@@ -119,7 +120,9 @@ def compare(
             best = Optimum(real_number("optimum", optimum), 0)
         configurations = levelled(problem, configurations, backend)
         start = _start(problem, configurations)
-        sweep = Sweep(problem, backend, start, best, target_gap, min_seconds, folder, bar)
+        sweep = Sweep(
+            problem, backend, start, best, target_gap, min_seconds, folder, bar, interrupt
+        )
         if target_loss is not None:
             if target_loss >= start:
                 raise OptionError(
@@ -138,12 +141,12 @@ def compare(
             sweep.study["interrupted"] = True
             sweep.warn("the study was interrupted; with `out`, the same call goes on from here")
         sweep.cache.write_study(sweep.study)
-    if backend.is_reporter():
-        if folder and study_folder.would_spoil(folder, sweep.study, sweep.runs):
-            sweep.warn(f"{folder} keeps its earlier study, and has this one's runs beside it")
-        for warning in sweep.study["warnings"]:
-            warnings.warn(warning, ParsgdWarning, stacklevel=2)
-    return Results(sweep.study, sweep.runs)
+        if backend.is_reporter():
+            if folder and study_folder.would_spoil(folder, sweep.study, sweep.runs):
+                sweep.warn(f"{folder} keeps its earlier study, and has this one's runs beside it")
+            for warning in sweep.study["warnings"]:
+                warnings.warn(warning, ParsgdWarning, stacklevel=2)
+        return Results(sweep.study, sweep.runs)
 
 
 def _start(problem: Problem, configurations: list[design.Configuration]) -> float:

@@ -21,6 +21,7 @@ from parsgd.lab.tuner import Tuner
 from parsgd.problem.problem import Problem
 from parsgd.storage.records import Record
 from parsgd.support import machine
+from parsgd.support.interrupts import Interrupt
 from parsgd.support.load import LoadMeter
 from parsgd.support.progress import ProgressBar
 from parsgd.training.options import Options
@@ -47,8 +48,9 @@ class Sweep:
         min_seconds: float,
         out: Path | None,
         bar: ProgressBar,
+        interrupt: Interrupt,
     ) -> None:
-        self.problem, self.backend, self.bar = problem, backend, bar
+        self.problem, self.backend, self.bar, self._interrupt = problem, backend, bar, interrupt
         self.runs: dict[str, Record] = {}
         self.done, self.planned = 0, 1
         self.min_seconds, self._timed_for = 0 if backend.simulated else min_seconds, list[float]()
@@ -230,6 +232,9 @@ class Sweep:
             options["epochs"] = budget.budget
 
         def once(**changes: Any) -> Result:
+            # A run would first prepare and compile. It notices a signal to any other MPI rank.
+            if self.backend.from_reporter(self._interrupt.is_set()):
+                raise KeyboardInterrupt
             with warnings.catch_warnings(action="ignore", category=ParsgdWarning):
                 result = run(problem, chosen.strategy, chosen.workers, **options | changes)
             if result.status == "interrupted":

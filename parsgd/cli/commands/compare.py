@@ -9,8 +9,9 @@ from typer import Argument, Option
 import parsgd
 from parsgd.cli import flags
 from parsgd.cli.loading import load_problem
-from parsgd.cli.output import DONE, INTERRUPTED, print_json, say
+from parsgd.cli.output import DONE, print_json, say
 from parsgd.cli.saving import check_out, save_safely
+from parsgd.support.interrupts import INTERRUPTED
 
 
 @flags.with_flags(flags.STUDY_OPTIONS, flags.EXECUTION, flags.DATA)
@@ -87,16 +88,20 @@ def compare(
     check_out(out, written, [data, problem_options.get("test")], backend)
     results = parsgd.compare(load_problem(data, problem_options, backend), **options)
     if backend.is_reporter():
-        if json:
-            print_json(
-                {"table": results.table().to_dict("records"), "findings": results.findings()}
-            )
-        else:
-            print(results, "", *results.findings(), sep="\n")
-        if out:
-            page = save_safely(lambda folder: results.report(results.save(folder))[-1], Path(out))
-            say(f"report: {page}")
+        try:
+            _show(results, json)
+        finally:  # printing fails if nothing reads the output any more
+            if out:
+                page = save_safely(lambda place: results.report(results.save(place))[-1], Path(out))
+                say(f"report: {page}")
     return INTERRUPTED if results.interrupted else DONE
+
+
+def _show(results: "parsgd.Results", json: bool) -> None:
+    if json:
+        print_json({"table": results.table().to_dict("records"), "findings": results.findings()})
+    else:
+        print(results, "", *results.findings(), sep="\n")
 
 
 def _split(texts: list[str]) -> list[str]:

@@ -9,9 +9,10 @@ from typer import Option
 import parsgd
 from parsgd.cli import flags
 from parsgd.cli.loading import load_problem
-from parsgd.cli.output import DIVERGED, DONE, INTERRUPTED, aligned, print_json, say
+from parsgd.cli.output import DIVERGED, DONE, aligned, print_json, say
 from parsgd.cli.saving import check_out, save_safely
 from parsgd.errors import OptionError
+from parsgd.support.interrupts import INTERRUPTED
 
 _DECIDED = "local_steps", "in_flight", "period", "largest_group"
 
