@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from parsgd.data.decoding import decode
 from parsgd.data.text_formats import find_text_format
 from parsgd.errors import DataError
 
@@ -32,6 +33,16 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
         raise DataError(f"cannot read {path}: {getattr(error, 'strerror', '') or error}") from None
 
 
+def refuse_binary(text: str, path: Path) -> None:
+    if (at := text.find("\0")) >= 0:
+        line = 1 + text.count("\n", 0, at)
+        raise DataError(
+            f"{path}, line {line} has a NUL character, so it is binary, not text. parsgd reads "
+            "LIBSVM, CSV, .npz, Parquet and IDX; save a workbook as CSV, and end a compressed "
+            "file's name in .gz, .bz2 or .xz"
+        )
+
+
 def find_format(path: Path, *, delimited: bool = False, expect_table: bool = False) -> str:
     """A text file is a table if it is `delimited`. With `expect_table`, it is one when in doubt."""
     if path.exists() and not (path.is_file() or path.is_dir()):
@@ -45,15 +56,10 @@ def find_format(path: Path, *, delimited: bool = False, expect_table: bool = Fal
         return "parquet"
     if head.startswith(b"\0\0\x08"):
         return "idx"
-    if not head.strip():
+    text = decode(head).text
+    if not text.strip():
         raise DataError(f"{path} is empty")
-    if b"\0" in head:
-        line = 1 + head.count(b"\n", 0, head.index(b"\0"))
-        raise DataError(
-            f"{path}, line {line}: this is binary, not UTF-8 text. parsgd reads LIBSVM, CSV, "
-            ".npz, Parquet and IDX; a compressed file's name must end in .gz, .bz2 or .xz"
-        )
-    if delimited:
-        return "csv"
-    lines = head.decode("utf-8-sig", errors="replace").splitlines()
-    return find_text_format(lines, suffixes, path, expect_table)
+    # Single NULs are left to the readers: a head that ends inside a character has them too.
+    if "\0\0" in text:
+        refuse_binary(text, path)
+    return "csv" if delimited else find_text_format(text.splitlines(), suffixes, path, expect_table)

@@ -8,26 +8,25 @@ import pandas as pd
 from parsgd.data.cells import MISSING, as_text, is_number
 from parsgd.data.csv.layout import Expected, find_layout
 from parsgd.data.csv.parsing import Body
-from parsgd.data.files import opened
+from parsgd.data.decoding import decode
+from parsgd.data.files import opened, refuse_binary
 from parsgd.errors import DataError
 from parsgd.support.machine import require_memory
 
 
-def _read_lines(path: Path) -> list[str]:
+def _read_lines(path: Path, notes: list[str]) -> list[str]:
     with opened(path) as stream:
         require_memory(12 * path.stat().st_size, f"reading {path}")
-        try:
-            with io.TextIOWrapper(stream, "utf-8-sig") as file:
-                text = file.read()
-        except UnicodeDecodeError as error:
-            line = 1 + error.object.count(b"\n", 0, error.start)
-            raise DataError(f"{path}, line {line} is not UTF-8 text; save it as UTF-8") from None
-    if (at := text.find("\0")) >= 0:  # pandas would cut the cell off there
-        line = 1 + text.count("\n", 0, at)
-        raise DataError(f"{path}, line {line} has a NUL character, so it is not plain text")
+        text, encoding = decode(stream.read())
+    refuse_binary(text, path)  # pandas would cut a cell off at a NUL
     if not text:
         raise DataError(f"{path} is empty")
-    return io.StringIO(text).readlines()
+    if not encoding.startswith("utf"):
+        notes.append(
+            f"{path.name} is not UTF-8, and is read as {encoding}; if its letters come out wrong, "
+            "save it as UTF-8"
+        )
+    return io.StringIO(text, newline=None).readlines()
 
 
 class CsvFile:
@@ -45,7 +44,7 @@ class CsvFile:
         notes: list[str],
         every_row: bool,
     ) -> None:
-        self.path, self._notes, lines = path, notes, _read_lines(path)
+        self.path, self._notes, lines = path, notes, _read_lines(path, notes)
         self.every_row = every_row
         layout = find_layout(lines, path, separator, header, later, notes, every_row)
         self.separator, self.has_header = layout.dialect.separator, layout.names is not None

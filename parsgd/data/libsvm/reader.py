@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from parsgd.data.decoding import decode
 from parsgd.data.files import opened
 from parsgd.data.labels import LARGEST_EXACT
 from parsgd.data.libsvm import parser
@@ -58,15 +59,15 @@ def _chunks(path: Path, size: int, first: int, last: float) -> Iterator[tuple[in
                     line = _line_at(path, first + len(text))
                     raise DataError(f"{path}, line {line} is longer than the limit of 256 MB")
             offset, first = first, first + len(text)
-            if offset == 0 and text.startswith(b"\xef\xbb\xbf"):
-                text = b"   " + text[3:]
+            if offset == 0:  # the parser takes plain bytes, without an editor's byte order mark
+                text = decode(text).text.encode()
             yield offset, text if text.endswith(b"\n") else text + b"\n"
 
 
 def _cause(fault: int, token: str, dtype: Any, at_end: bool) -> str:
     shown = repr(token[:40])
-    if "\0" in token or "\ufffd" in token:
-        return "this is binary, not text"
+    if "\0" in token:
+        return "this is binary or UTF-16; a LIBSVM file must be ASCII or UTF-8 text"
     if re.search(r"(^|:)[-+]?(nan|inf(inity)?)$", token, re.IGNORECASE):
         return f"{shown} is not a finite number"
     if fault == parser.BAD_LABEL:
@@ -99,7 +100,8 @@ def _with_all_digits(labels: Array, offsets: Array, text: bytes) -> Array:
 
 def _parse(path: Path, offset: int, text: bytes, dtype: Any, all_digits: bool = False) -> Block:
     def refuse(at: int, cause: str) -> DataError:
-        return DataError(f"{path}, line {_line_at(path, offset + at)}: {cause}")
+        line = _line_at(path, offset) + len(re.findall(rb"\r\n?|\n", text[:at]))
+        return DataError(f"{path}, line {line}: {cause}")
 
     characters = np.frombuffer(text, np.uint8)
     most_rows, most_entries = parser.upper_bounds(characters)
@@ -112,7 +114,7 @@ def _parse(path: Path, offset: int, text: bytes, dtype: Any, all_digits: bool = 
     if fault:
         token = re.split(rb"[ \t\r\n]", text[at : at + 200])[0]
         at_end = not text[at + len(token) :].strip()
-        raise refuse(at, _cause(fault, token.decode(errors="replace"), dtype, at_end))
+        raise refuse(at, _cause(fault, decode(token).text, dtype, at_end))
     starts = starts[: rows + 1].copy()
     columns, values = columns[: starts[-1]], values[: starts[-1]]
 
