@@ -101,7 +101,7 @@ def test_times_alone_are_a_table_but_pairs_are_not(load):
         (lines("{k};1"), {"separator": ","}, "one column.*--separator"),
         (lines("{k};1"), {"separator": ""}, "separator must be"),
         (lines("{k},1", 40_000) + "1\0002,1\n", {}, "line 40001 has a NUL"),
-        ('x,t,y\n1,"a,1\n2,b,2\n3,c",3\n4,d,4\n', {}, "line 2: a quote opens here"),
+        ('x,t,y\n1,"a,1\n2,b,2\n3,"c,3\n4,d,4\n', {}, "line 2: a quote opens here"),
         ('x,t,y\n1,"a,1\n2,b,2\n3,c,3\n', {}, "line 2: a quote is never closed"),
         ("a;b\n1.200;1,5\n3.400;2\n", {}, "line 2: the point in '1.200'.*--decimal"),
     ],
