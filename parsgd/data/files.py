@@ -62,4 +62,4 @@ def find_format(path: Path, *, delimited: bool = False, expect_table: bool = Fal
     # Single NULs are left to the readers: a head that ends inside a character has them too.
     if "\0\0" in text:
         refuse_binary(text, path)
-    return "csv" if delimited else find_text_format(text.splitlines(), suffixes, path, expect_table)
+    return "csv" if delimited else find_text_format(text, suffixes, path, expect_table)

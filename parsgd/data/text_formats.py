@@ -10,6 +10,7 @@ _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _LABEL = re.compile(rf"{_NUMBER}(?:,\d*)*|[-+]?[^\W\d][\w.-]*")
 _PAIR = re.compile(r"(?:qid|-?\d+):(?!:)[^,;|]*(?:,\d+)?", re.I)
 _TIME_OF_DAY = re.compile(r"[0-2]?\d:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?(?:[,;].*)?")
+_QUOTED_CELL = re.compile(r'(?<![^,;|\t\r\n])"(?:[^"]|"")*+(?:"|\Z)')
 
 # Each pattern is matched against every line, with the start of the line as its anchor.
 _FOREIGN_LINES = {
@@ -49,9 +50,10 @@ def _foreign_format(lines: list[str], suffixes: set[str]) -> str | None:
     return next((name for name, start in _FOREIGN_STARTS.items() if re.match(start, text)), by_name)
 
 
-def find_text_format(lines: list[str], suffixes: set[str], path: Path, expect_table: bool) -> str:
+def find_text_format(text: str, suffixes: set[str], path: Path, expect_table: bool) -> str:
     """Return "libsvm" or "csv", judging by the first lines of a file."""
-    lines = [line for line in lines if line.strip()]
+    # A quoted cell may hold text in any format.
+    lines = [line for line in _QUOTED_CELL.sub('""', text).splitlines() if line.strip()]
     if lines and not expect_table and (name := _foreign_format(lines, suffixes)):
         raise DataError(
             f"{path} is in {name}, which parsgd does not read; convert it to LIBSVM or CSV, "
@@ -65,7 +67,8 @@ def find_text_format(lines: list[str], suffixes: set[str], path: Path, expect_ta
     if not rows:  # every line is a label without features
         return "csv" if expect_table else "libsvm"
     votes = [_is_libsvm_row(row) for row in rows]
-    if sum(votes) < len(rows) / 2:
+    has_csv_header = not votes[0] and all("," in "".join(row) for row in rows[:-1])
+    if sum(votes) < len(rows) / 2 or has_csv_header:
         return "csv"
     pairs = [token for row in rows[:100] for token in row if ":" in token]
     only_times = all(_TIME_OF_DAY.fullmatch(pair) for pair in pairs)

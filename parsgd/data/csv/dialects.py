@@ -6,9 +6,8 @@ import re
 from typing import Any
 
 from parsgd.data.cells import is_number
-from parsgd.data.csv.records import Dialect, split_records
+from parsgd.data.csv.records import Dialect, Record, bare_cells, first_records
 
-SAMPLE_LINES = 300
 SEPARATORS = ("\t", ";", "|", "::", ",", " ")  # in order of preference
 
 
@@ -22,32 +21,45 @@ def _has_unescaped_quotes(lines: list[str]) -> bool:
     if first is None:
         return False
     tabs = {line.count("\t") for line in lines[first:] if line.strip()}
-    return len(tabs) == 1 and tabs != {0}
+    if len(tabs) > 1 or tabs == {0}:
+        return False
+    # Rows that are each broken inside a quoted cell also give lines of one width, but too narrow.
+    return (
+        min(len(row.cells) for row in first_records(lines, Dialect("\t"), first)) <= min(tabs) + 1
+    )
 
 
 def dialect_for(separator: str, lines: list[str]) -> Dialect:
     return Dialect(separator, quoted=not (separator == "\t" and _has_unescaped_quotes(lines)))
 
 
-def _is_badly_cut(cell: str) -> bool:
-    """Return whether a cell has half a pair of quotes, or the remains of another separator."""
-    return "\t" in cell or cell.count('"') % 2 == 1 or cell.endswith((",", ";", "|"))
+def _is_badly_cut(record: Record, lines: list[str], dialect: Dialect) -> bool:
+    """Return whether a cell has half a pair of quotes, or the remains of another separator.
+
+    A cell that is properly quoted may hold anything.
+    """
+    bare = bare_cells(record, lines, dialect)
+    return bare is None or any(
+        "\t" in cell or cell.count('"') % 2 == 1 or cell.endswith((",", ";", "|")) for cell in bare
+    )
 
 
 def _evidence(lines: list[str], separator: str) -> tuple[float, tuple[Any, ...]]:
     """Return the share of rows that have the commonest width, and a rank that settles near ties.
 
     A wrong separator can give every row the same width too. It may be a decimal comma, or the bar
-    in "Action|War". The right one cuts through no quoted cell, splits the header like the rows
-    below it, and yields more numbers.
+    in "Action|War". The right one splits the header like the rows below it, cuts through no
+    quoted cell, and yields more numbers.
     """
-    rows = [record.cells for record in split_records(lines, dialect_for(separator, lines))]
+    dialect = dialect_for(separator, lines)
+    records = first_records(lines, dialect)
+    rows = [record.cells for record in records]
     widths = collections.Counter(len(row) for row in rows if len(row) > 1)
-    if not widths:
+    if not widths or not any(separator in line for line in lines[: records[-1].end]):
         return 0, ()
     [(width, count)] = widths.most_common(1)
     regular = [row for row in rows if len(row) == width]
-    damaged = sum(any(map(_is_badly_cut, row)) for row in regular)
+    damaged = sum(_is_badly_cut(row, lines, dialect) for row in records if len(row.cells) == width)
     digits = [re.search(r"\d", "".join(row)) is not None for row in rows[:20]]
     has_header = any(
         len(rows[k]) == len(rows[k + 1]) == width and below and not above
@@ -56,13 +68,11 @@ def _evidence(lines: list[str], separator: str) -> tuple[float, tuple[Any, ...]]
     last_rows = regular[-20:]
     numbers = round(sum(is_number(cell) for row in last_rows for cell in row) / len(last_rows))
     share = count / len(rows)
-    return share, (damaged <= count / 2, has_header, numbers, numbers == width, share)
+    return share, (has_header, damaged <= count / 2, numbers, numbers == width, share)
 
 
 def choose_separator(lines: list[str]) -> str:
-    sample = lines[:SAMPLE_LINES]
-    text = "".join(sample)
-    found = {mark: _evidence(sample, mark) for mark in SEPARATORS if mark in text}
+    found = {mark: _evidence(lines, mark) for mark in SEPARATORS}
     least = max(0.4, 0.7 * max((share for share, _ in found.values()), default=0))
     ranks = {mark: rank for mark, (share, rank) in found.items() if share >= least}
     return max(ranks, key=ranks.__getitem__, default=",")

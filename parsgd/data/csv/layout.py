@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from parsgd.data.cells import MISSING, is_number
-from parsgd.data.csv.dialects import SAMPLE_LINES, SEPARATORS, choose_separator, dialect_for
-from parsgd.data.csv.records import Dialect, Record, split_records
+from parsgd.data.csv.dialects import SEPARATORS, choose_separator, dialect_for
+from parsgd.data.csv.records import Dialect, Record, bare_cells, first_records
 from parsgd.data.names import match_names
 from parsgd.data.ratings import names_both_sides
 from parsgd.errors import DataError
@@ -35,7 +35,6 @@ class Layout:
     first_line: int  # the line on which the data starts, counting from 0
     width: int
     names: list[str] | None
-    numeric: list[bool]  # for each column, whether its first cells are mostly numbers
 
 
 def _columns(rows: list[Record], width: int) -> list[list[str]]:
@@ -135,14 +134,14 @@ def _choose_dialect(lines: list[str], separator: str | None, later: Expected | N
         dialect_for(mark, lines) for mark in (later.separator, choose_separator(lines))
     )
     for dialect in (trained, found):
-        if any(later.is_header(row.cells) for row in split_records(lines[:SAMPLE_LINES], dialect)):
+        if any(later.is_header(row.cells) for row in first_records(lines, dialect)):
             return dialect
     if later.separator in SEPARATORS and 1 not in later.widths:
         # Both may fit, as "," and ";" do with decimal commas. Detection has weighed that.
-        last = split_records(lines[:SAMPLE_LINES], found)[-1:]
+        last = first_records(lines, found)[-1:]
         if last and len(last[0].cells) in later.widths:
             return found
-    rows = [row.cells for row in split_records(lines[:SAMPLE_LINES], trained)]
+    rows = [row.cells for row in first_records(lines, trained)]
     fitting = [cells for cells in rows if len(cells) in later.widths]
     # A separator that is absent gives one column, so that column must hold single values.
     fitting = [cells for cells in fitting if len(cells) > 1 or _is_one_value(cells[0])]
@@ -172,13 +171,11 @@ def find_layout(
         dialect = dialect_for(separator or hint[1], lines)
     else:
         dialect = _choose_dialect(lines, separator, later)
-    rows = split_records(lines[skipped:SAMPLE_LINES], dialect, skipped)
+    rows = first_records(lines, dialect, skipped)
     if not rows:
         raise DataError(f"{path} is empty: it has no rows")
-    if len(rows) > 2 and len(lines) > SAMPLE_LINES:
-        rows.pop()  # the sample may end inside it
     # A quote that is never closed makes one record of all the lines after it.
-    usual = rows[:-1] if len(rows) > 1 and rows[-1].end - rows[-1].start > 1 else rows
+    usual = rows[:-1] if len(rows) > 1 and bare_cells(rows[-1], lines, dialect) is None else rows
     widths = collections.Counter(len(row.cells) for row in usual[len(usual) // 3 :])
     width = max(widths, key=lambda count: (widths[count], count))
 
@@ -205,7 +202,7 @@ def find_layout(
         notes.append(_header_note(path, rows[top]))
 
     if every_row and not header:
-        return Layout(dialect, skipped, width, None, numeric)
+        return Layout(dialect, skipped, width, None)
     # Without a header below it, a row of full width with many gaps may well be data.
     while not header and top and len(rows[top - 1].cells) == width:
         if not _fits(rows[top - 1].cells, numeric, columns):
@@ -229,8 +226,8 @@ def find_layout(
         span = f"lines 1 to {rows[top - 1].end} are" if rows[top - 1].end > 1 else "line 1 is"
         notes.append(f"in {path.name}, {span} above the table, and skipped as a title")
     if header:
-        return Layout(dialect, rows[last].end, width, (first + [""] * width)[:width], numeric)
-    return Layout(dialect, rows[top].start, width, None, numeric)
+        return Layout(dialect, rows[last].end, width, (first + [""] * width)[:width])
+    return Layout(dialect, rows[top].start, width, None)
 
 
 def _continues_header(cells: list[str], numeric: list[bool]) -> bool:

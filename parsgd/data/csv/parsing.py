@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from parsgd.data.cells import MISSING, is_number
+from parsgd.data.cells import MISSING
 from parsgd.data.csv.layout import Layout
-from parsgd.data.csv.records import Dialect, Record, split_records
+from parsgd.data.csv.records import Dialect, Record, bare_cells, split_records
 from parsgd.errors import DataError
 
 # Before 3.1, pandas drops the last digits of a long number unless it is asked not to.
@@ -22,15 +22,18 @@ _ALL_DIGITS: dict[str, Any] = {} if _IS_EXACT else {"float_precision": "round_tr
 class Body:
     """The rows below the header. Columns are numbered from 0, and rows by their line.
 
-    With `every_row`, a row whose cells are all empty is kept.
+    Rows whose cells are all empty are kept, and `empty` lists them. `joined` lists the rows that
+    have a line break in a cell.
     """
 
-    def __init__(self, lines: list[str], layout: Layout, path: Path, every_row: bool) -> None:
-        first, lines = layout.first_line, lines[layout.first_line :]
+    def __init__(self, lines: list[str], layout: Layout, path: Path) -> None:
+        first, below = layout.first_line, lines[layout.first_line :]
         self._dialect, self._width = layout.dialect, layout.width
-        self._lines = np.array([n for n, line in enumerate(lines, first + 1) if line.strip()], int)
-        self._text = self._dialect.prepare("".join(line for line in lines if line.strip())).encode()
-        has_blank_rows = every_row and self._lines.size < len(lines)
+        self.empty: list[int] = []
+        self.joined: list[int] = []
+        self._lines = np.array([n for n, line in enumerate(below, first + 1) if line.strip()], int)
+        self._text = self._dialect.prepare("".join(line for line in below if line.strip())).encode()
+        has_blank_rows = any(_is_row(line, layout) for line in below if not line.strip())
         if not self._text and not has_blank_rows:
             raise DataError(f"{path} is empty: it has no rows of data")
         trouble = None
@@ -44,13 +47,15 @@ class Body:
         except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
             trouble = error
         # pandas pads a short row in silence, and cannot tell on which line a record began.
-        records = split_records(lines, layout.dialect, first, keep_empty=every_row)
+        records = split_records(below, layout.dialect, first, keep_empty=True)
         records = _without_blank_lines(records, lines, layout)
         if not records:
             raise DataError(f"{path} is empty: it has no rows of data")
         if "EOF inside string" in str(trouble):
             raise DataError(f"{path}, line {records[-1].start + 1}: a quote is never closed")
         _check_records(records, lines, layout, path)
+        self.empty = [start + 1 for start, _, cells in records if not any(cells)]
+        self.joined = [start + 1 for start, end, _ in records if end - start > 1]
         clean = io.StringIO()
         csv.writer(clean).writerows(
             (cells + [""] * layout.width)[: layout.width] for *_, cells in records
@@ -78,48 +83,38 @@ class Body:
         )
 
 
+def _is_row(line: str, layout: Layout) -> bool:
+    """A blank line is a row in a table of one column, and so are bare tabs between columns."""
+    has_cells = layout.dialect.separator == "\t" and "\t" in line
+    return layout.width == 1 or has_cells or bool(line.strip())
+
+
 def _without_blank_lines(records: list[Record], lines: list[str], layout: Layout) -> list[Record]:
-    """In a table of one column, a blank line is an empty cell, unless only blank lines follow."""
-
-    def is_row(record: Record) -> bool:
-        return len(record.cells) > 1 or bool(lines[record.start - layout.first_line].strip())
-
-    rows = list(filter(is_row, records))
-    if layout.width == 1 and rows:
-        return [record for record in records if record.start <= rows[-1].start]
+    rows = [record for record in records if _is_row(lines[record.start], layout)]
+    while layout.width == 1 and rows and not lines[rows[-1].start].strip():
+        rows.pop()
     return rows
 
 
-def _is_whole_row(line: str, layout: Layout) -> bool:
-    for quoted in (True, False):
-        for *_, cells in split_records([line], layout.dialect._replace(quoted=quoted)):
-            if len(cells) == layout.width and all(
-                cell in MISSING or is_number(cell.strip('"'))
-                for cell, numeric in zip(cells, layout.numeric, strict=True)
-                if numeric
-            ):
-                return True
-    return False
-
-
 def _check_records(records: list[Record], lines: list[str], layout: Layout, path: Path) -> None:
+    records = [record for record in records if any(record.cells)]
     # Rows may leave out columns at the end that are empty anyway.
     used = (k + 1 for *_, cells in records[:50] for k, cell in enumerate(cells) if cell)
     least = min(max(used, default=0), layout.width)
-    for start, end, cells in records:
-        if end - start > 1 and layout.width > 1:
-            joined = lines[start - layout.first_line : end - layout.first_line]
-            joined = [line for line in joined if line.strip()]
-            if sum(_is_whole_row(line, layout) for line in joined) > max(1, len(joined) / 2):
-                raise DataError(
-                    f"{path}, line {start + 1}: a quote opens here and closes on line {end}, "
-                    "which would make one cell of several rows; remove it, or put the cell in "
-                    'quotes and write the quote as ""'
-                )
-        if any(cells) and (len(cells) < least or any(cells[layout.width :])):
+    for record in records:
+        start, end, cells = record
+        if end - start > 1 and bare_cells(record, lines, layout.dialect) is None:
+            raise DataError(
+                f"{path}, line {start + 1}: a quote opens here and closes on line {end}, "
+                "which would make one cell of several rows; remove it, or put the cell in "
+                'quotes and write the quote as ""'
+            )
+        if len(cells) < least or any(cells[layout.width :]):
             is_last = start == records[-1].start
-            cut = "; the file may be truncated, or end with a note" if is_last else ""
+            hint = "; the file may be truncated, or end with a note" if is_last else ""
+            if layout.dialect.separator == "\t":
+                hint += "; if runs of tabs only line the columns up, say --separator space"
             raise DataError(
                 f"{path}, line {start + 1} has {len(cells)} cells where others have "
-                f"{layout.width}{cut}"
+                f"{layout.width}{hint}"
             )

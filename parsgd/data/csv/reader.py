@@ -49,12 +49,17 @@ class CsvFile:
         layout = find_layout(lines, path, separator, header, later, notes, every_row)
         self.separator, self.has_header = layout.dialect.separator, layout.names is not None
         self._headings = layout.names or [""] * layout.width
-        self._body = Body(lines, layout, path, every_row)
+        self._body = Body(lines, layout, path)
         self.frame = self._body.frame
         if not layout.dialect.quoted:
             notes.append(f"in {path.name}, quotes do not come in pairs, so they are read as text")
+        if joined := self._body.joined:  # two stray quotes look the same, and would hide rows
+            notes.append(
+                f"in {path.name}, {len(joined):,} rows have a quoted cell of several lines, "
+                f"from line {joined[0]} on"
+            )
         if not every_row:
-            self._skip_empty_rows(lines, layout.first_line)
+            self.skip(self._body.empty, "has no values")
         elif (empty := self.frame.isna().all(axis=1)).any():
             notes.append(
                 f"in {path.name}, rows without values are not skipped: there are "
@@ -103,17 +108,6 @@ class CsvFile:
     def _is_padding(self, k: int) -> bool:
         is_empty = not self._headings[k] and self.frame[k].isna().all()
         return is_empty or (k == 0 and self.has_row_names())
-
-    def _skip_empty_rows(self, lines: list[str], first: int) -> None:
-        """Skip rows of bare separators. A blank line is a row only in a table of one column."""
-        one_column, rows = self.frame.shape[1] == 1, self.frame.index
-        marks = ' \t\n"' + self.separator
-        empty = [
-            n
-            for n, line in enumerate(lines[first : rows[-1]], first + 1)
-            if not line.strip(marks) and (one_column or line.strip())
-        ]
-        self.skip(empty, "has no values")
 
     def _skip_repeated_headers(self) -> None:
         """Concatenated files repeat the header. A row that could be data is never taken for one."""

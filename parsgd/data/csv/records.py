@@ -1,10 +1,13 @@
 """Splits the lines of a delimited file into records, and remembers where each record was."""
 
 import csv
+import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 _LONGEST_CELL = 2**31 - 1
 _UNIT_SEPARATOR = "\x1f"
+_SAMPLE_RECORDS = 300
 
 
 class Dialect(NamedTuple):
@@ -33,11 +36,16 @@ class Record(NamedTuple):
 
 
 def split_records(
-    lines: list[str], dialect: Dialect, first: int = 0, *, keep_empty: bool = False
+    lines: Iterable[str],
+    dialect: Dialect,
+    first: int = 0,
+    *,
+    keep_empty: bool = False,
+    most: int | None = None,
 ) -> list[Record]:
     """Return the records that hold a value, or all. `first` is the number of the first line."""
     if dialect.separator == " ":
-        lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader = csv.reader(
         map(dialect.prepare, lines),
         delimiter=dialect.delimiter,
@@ -51,7 +59,26 @@ def split_records(
             cells = [cell.strip() for cell in cells]
             if keep_empty or any(cells):
                 found.append(Record(first + start, first + reader.line_num, cells))
+            if len(found) == most:
+                break
             start = reader.line_num
     finally:
         csv.field_size_limit(limit)
     return found
+
+
+def first_records(lines: list[str], dialect: Dialect, first: int = 0) -> list[Record]:
+    """Enough whole records to judge a file by, however many lines each has."""
+    return split_records(lines[first:], dialect, first, most=_SAMPLE_RECORDS)
+
+
+def bare_cells(record: Record, lines: list[str], dialect: Dialect) -> list[str] | None:
+    """Return the cells that are not in quotes, or None if a cell opens a quote but ends without."""
+    text = "".join(lines[record.start : record.end])
+    if not dialect.quoted or '"' not in text:
+        return record.cells
+    ends = " \t" if dialect.separator == " " else re.escape(dialect.delimiter)
+    quoted = rf'(?<![^{ends}]) *"(?:[^"]|"")*+" *?(?![^{ends}\n])'
+    cells = re.split(f"[{ends}]", re.sub(quoted, " ", dialect.prepare(text)))
+    cells = [cell.strip() for cell in cells]
+    return None if any(cell.startswith('"') for cell in cells) else cells
