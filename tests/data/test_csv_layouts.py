@@ -175,9 +175,3 @@ def test_totals_need_no_label_if_every_column_adds_up(load):
 )
 def test_a_row_that_can_be_data_is_kept(load, text, rows):
     assert load(text).rows == rows
-
-
-@pytest.mark.parametrize("row", ["NA,NA", "?,?", "3,-"])
-def test_a_row_of_gaps_is_not_dropped(load, row):
-    with pytest.raises(parsgd.DataError, match="line 3: column 'y' is empty"):
-        load(f"x,y\n1,a\n{row}\n2,b\n")

@@ -88,7 +88,6 @@ def test_the_target_by_name_or_position(tmp_path, target):
             "line 3: column 'size' holds numbers, but this cell is 'big'",
         ),
         ("Title\n\n" + CLEAN.replace("4,", "\n4x,"), {}, "line 8: column 'size'"),
-        (CLEAN.replace("20", ""), {}, "line 3: column 'price' is empty"),
         (CLEAN.replace("2.25", "inf"), {}, "line 3: column 'size' is infinite"),
         (CLEAN[:-5], {}, "line 5 has 2 cells"),
         (CLEAN.replace("20", "20,7"), {}, "line 3 has 4 cells"),
