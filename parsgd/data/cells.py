@@ -50,12 +50,12 @@ def parse_numbers(text: pd.Series, decimal: str = ".") -> pd.Series:
 
 
 def parse_truths(text: pd.Series) -> pd.Series | None:
-    """Return booleans, or 0, 1 and NaN if there are gaps. Return None if there are other words."""
+    """Return booleans, with NA for the gaps. Return None if there are other words."""
     lowered = text.str.lower()
     true, false, empty = lowered.isin(["true"]), lowered.isin(["false"]), text.isna()
     if empty.all() or not (true | false | empty).all():
         return None
-    return true.astype(float).mask(empty) if empty.any() else true.astype(bool)
+    return true.astype("boolean").mask(empty)
 
 
 def without_unit_signs(text: pd.Series) -> pd.Series:

@@ -46,7 +46,7 @@ def _numbers(cells: pd.Series, name: str, coerce: bool, notes: list[str]) -> Arr
         return values.to_numpy()
     text = text_cells.as_text(cells)
     if (truths := text_cells.parse_truths(text)) is not None:
-        return truths.to_numpy(np.float64)
+        return truths.to_numpy(np.float64, na_value=np.nan)
     if coerce:
         plain = text_cells.without_unit_signs(text)
         values = values.where(~failed, text_cells.parse_numbers(plain).to_numpy())

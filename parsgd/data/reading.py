@@ -11,6 +11,7 @@ from parsgd.data.files import find_format
 from parsgd.data.libsvm import reader as libsvm
 from parsgd.data.names import ColumnTypes
 from parsgd.errors import DataError, OptionError
+from parsgd.kernels.compiler import Array
 
 _TABLES = ("csv", "parquet")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -19,6 +20,7 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semic
 class Contents(NamedTuple):
     pairs: list[tuple[Any, Any]]  # X and y of each file
     types: ColumnTypes  # the stated types, with each column under its name
+    labelled: Array | None  # which rows of the first file are in X, if some lack a target
 
 
 def check_separator(separator: Any) -> str | None:
@@ -106,7 +108,9 @@ def read_files(
             missing = {"npz": "an array y", "idx": "a labels file beside it"}
             raise DataError(f"{path} lacks {missing.get(form, 'the target column')}")
         pairs.append((X, y))
-    return Contents(pairs, tables.types if tables else types)
+    return (
+        Contents(pairs, tables.types, tables.labelled) if tables else Contents(pairs, types, None)
+    )
 
 
 def read_column(path: Path, source: dict[str, Any], types: ColumnTypes, name: str) -> Any:

@@ -18,6 +18,7 @@ from parsgd.data.encoder import Encoder
 from parsgd.data.names import ColumnTypes, are_positions, find_column, match_name, match_names
 from parsgd.data.spellings import Spellings
 from parsgd.errors import DataError
+from parsgd.kernels.compiler import Array
 
 _TARGET_NAMES = ("target", "label")
 
@@ -52,6 +53,7 @@ class TableReader:
         self._words: dict[str, Sequence[str]] = {}  # see Wanted.words
         self._spellings: dict[str, Spellings] = {}
         self._numbered_classes = True
+        self.labelled: Array | None = None  # which rows of the training table have a target
         if encoder is not None:
             self._recall(encoder)
 
@@ -67,14 +69,20 @@ class TableReader:
         else:
             frame = file.frame.iloc[:, list(places.values())].set_axis(list(places), axis=1)
         target = self.source["target"] if self._encoder is None else None
-        self._check_cells(frame, target, f"{path}, {'line' if form == 'csv' else 'row'}")
+        unit = "line" if form == "csv" else "row"
+        if target in frame:
+            labelled = self._find_labelled(frame[target], path, unit)
+            if not labelled.all():
+                frame = frame[labelled]
+                self.labelled = labelled if is_first else self.labelled
+        self._check_cells(frame, f"{path}, {unit}")
         if is_first:
             self._learn_kinds(frame, path)
         X = frame[[name for name in self._features if name in frame]]
         return X, self._labels(frame[target]) if target in frame else None
 
     def read_cells(self, path: Path, form: str, name: str) -> pd.Series:
-        """Return any column of the training table as it is typed, for the rows that are read."""
+        """Return any column of the training table as it is typed, in rows without a target too."""
         file = _ParquetFile(path) if form == "parquet" else self._open_csv(path, is_first=True)
         columns = dict(file.names(without_padding=True))
         place = columns[find_column(name, list(columns), path)]
@@ -278,16 +286,25 @@ class TableReader:
             frame[target] = with_all_digits(frame[target], file, places[target])
         return frame
 
-    def _check_cells(self, frame: pd.DataFrame, target: str | None, where: str) -> None:
+    def _find_labelled(self, labels: pd.Series, path: Path, unit: str) -> Array:
+        """Return which rows have a target. The others can be neither trained on nor scored."""
+        empty = labels.isna()
+        if labels.dtype == "string":
+            empty |= labels.isin(["", "-"] if self._is_dash_a_gap(labels) else [""])
+        if empty.all():
+            raise DataError(f"{path}: the target {labels.name!r} has no value in any row")
+        if empty.any():
+            self._notes.append(
+                f"in {path.name}, {empty.sum():,} of {empty.size:,} rows have no target "
+                f"{labels.name!r} and are skipped, from {unit} {empty.idxmax()} on"
+            )
+        return ~empty.to_numpy()
+
+    def _check_cells(self, frame: pd.DataFrame, where: str) -> None:
         for name, cells in frame.items():
             if cells.dtype.kind == "f" and (infinite := np.isinf(cells)).any():
                 raise DataError(f"{where} {infinite.idxmax()}: column {name!r} is infinite")
-            if name != target and not self.source["ratings"]:
-                continue
-            empty = cells.isna()
-            if name == target and cells.dtype == "string" and self._is_dash_a_gap(cells):
-                empty |= cells.isin(["-"])
-            if empty.any():
+            if self.source["ratings"] and (empty := cells.isna()).any():
                 raise DataError(
                     f"{where} {empty.idxmax()}: column {name!r} is empty, NaN or not a number; "
                     "every row needs it"

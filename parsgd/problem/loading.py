@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from parsgd.data.encoder import Encoder
 from parsgd.data.files import find_format
 from parsgd.data.names import ColumnTypes
@@ -79,7 +81,9 @@ def load(
                 raise OptionError("one file per rank needs LIBSVM, without holdout or weights")
             notes.append("every rank holds all rows: only LIBSVM without a holdout is streamed")
     as_given = dict(source)
-    ((X, y), *others), types = read_files(paths, source, options["dtype"], notes, types)
+    ((X, y), *others), types, labelled = read_files(paths, source, options["dtype"], notes, types)
+    if labelled is not None and np.shape(options.get("sample_weight"))[:1] == labelled.shape:
+        options["sample_weight"] = np.asanyarray(options["sample_weight"])[labelled]
     if loss is None and source["target"] in types.numeric:
         loss = "squared"
     for option, columns in types._asdict().items():  # X lacks the target and the ignored columns
@@ -94,6 +98,10 @@ def load(
         blamed = paths[-1] if str(error).startswith("the test data") else paths[0]
         raise DataError(f"{blamed}: {error}") from None
     problem.notes[:0] = notes
+    if labelled is not None:  # so that shards can be named for the rows of the file
+        if problem._kept is not None:
+            labelled[labelled.nonzero()] = problem._kept
+        problem._kept = labelled
     if source["format"] in ("csv", "parquet"):
         problem._file = paths[0].absolute(), as_given, types
     problem._set(preparation_seconds=time.perf_counter() - began)
@@ -134,6 +142,6 @@ def read_features(path: str | os.PathLike[str], encoder: Encoder, dtype: str) ->
     if encoder.kind == "table":
         source.setdefault("format", "csv")  # the model may have been trained on a table in memory
     notes: list[str] = []
-    [(X, _)], _ = read_files([as_path(path)], source, dtype, notes, ColumnTypes(), encoder)
+    [(X, _)] = read_files([as_path(path)], source, dtype, notes, ColumnTypes(), encoder).pairs
     tell(notes)
     return X

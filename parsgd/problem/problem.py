@@ -69,7 +69,7 @@ class Problem:
     encoder: Encoder
     held_out: HeldOut | None
     bounds: tuple[float, float] | None  # the range to which predictions are clipped
-    _kept: Array | None = None  # with a holdout, which of the given rows are for training
+    _kept: Array | None = None  # which of the given rows are for training, if not all
     _file: Any = None  # the path and the settings with which a table was read
 
     def __init__(

@@ -72,6 +72,7 @@ def _column(problem: Problem, name: str) -> Array:
     if problem._file:
         path, source, types = problem._file
         cells = read_column(path, source, types, name)
+        cells = cells if problem._kept is None else cells[problem._kept]
         return clients.require_named(clients.number_clients(cells), name)
     first = 0
     for column in problem.encoder.columns:
@@ -103,7 +104,7 @@ def as_shards(given: Any, problem: Problem) -> Any:
             f"each row, not {given!r}"
         )
     names, kept = labels.as_labels(given, "shards"), problem._kept
-    if kept is not None and names.size == kept.size:  # the rows before the holdout
+    if kept is not None and names.size == kept.size:  # with rows that are held out or skipped
         names = names[kept]
     if names.size != problem.rows:
         raise DataError(f"shards has {names.size:,} names, but there are {problem.rows:,} rows")

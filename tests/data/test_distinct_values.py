@@ -134,7 +134,7 @@ def test_numbers_are_read_to_the_last_bit(tmp_path, form):
     getattr(frame, f"to_{form}")(path := tmp_path / f"t.{form}", index=False)
     source = dict.fromkeys(("forced_format", "target", "header", "decimal"))
     source |= {"ratings": False, "ignore": []}
-    [(features, y)], _ = read_files([path], source, "float32", [], ColumnTypes())
+    [(features, y)] = read_files([path], source, "float32", [], ColumnTypes()).pairs
     assert_array_equal(np.column_stack([features, y]), frame)
     given = parsgd.Problem(frame[["a", "b"]].map(repr), y, dtype="float64", standardize=True)
     assert given.arrays()[0].std(0) == pytest.approx(1)

@@ -76,14 +76,12 @@ def read_values(
 
 def with_all_digits(numbers: pd.Series, file: CsvFile, column: int) -> pd.Series:
     """Read whole numbers again if they are too long for floats, since they may name classes."""
-    if numbers.dtype.kind != "f" or not np.isfinite(numbers).all():
+    if numbers.dtype.kind != "f" or not LARGEST_EXACT <= numbers.abs().max() < np.inf:
         return numbers
-    if numbers.abs().max() < LARGEST_EXACT:
-        return numbers
-    typed = file.as_typed([column])[column].str.removesuffix(".0")
+    typed = file.as_typed([column])[column][numbers.notna()].str.removesuffix(".0")
     if not cells.matches(typed, r"[-+]?[0-9]+").all():
         return numbers
-    return pd.Series(list(map(int, typed)), typed.index, object)
+    return pd.Series(list(map(int, typed)), typed.index, object).reindex(numbers.index)
 
 
 def _ends_with_totals(file: CsvFile, columns: list[pd.Series]) -> bool:
