@@ -18,6 +18,7 @@ from parsgd.support.notices import tell
 Column = dict[str, Any]  # has the keys of storage.result_format.ColumnRecord
 
 _MOST_DENSE_LEVELS = 64
+_CODE = r"0[0-9][0-9.]*"  # nobody writes a quantity with leading zeros
 _NOISE = 1e-13  # a spread below this share of the mean is only the rounding of float64
 
 
@@ -63,7 +64,7 @@ def _numbers(cells: pd.Series, name: str, coerce: bool, notes: list[str]) -> Arr
 
 
 def _holds_numbers(cells: pd.Series) -> bool:
-    """Return whether every cell is a number. Raise an error if most cells are, but not all."""
+    """Return whether every cell is a quantity. Raise an error if most cells are, but not all."""
     if cells.dtype.kind in "fiub" or isinstance(cells.dtype, pd.CategoricalDtype):
         return cells.dtype.kind in "fiub"
     if cells.dtype.kind in "mMc":
@@ -71,6 +72,8 @@ def _holds_numbers(cells: pd.Series) -> bool:
             f"column {cells.name!r} holds {cells.dtype}; convert it to numbers or drop it"
         )
     values, failed = _plain_numbers(cells)
+    if text_cells.matches(text_cells.as_text(cells[values.notna()]), _CODE).any():
+        return False
     if failed.any() and values.count() >= cells.count() / 2:
         raise DataError(
             f"column {cells.name!r} holds numbers, but row {cells.index[failed][0]} has "

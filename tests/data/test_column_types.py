@@ -166,6 +166,25 @@ def test_other_libraries_tables_keep_their_names(table):
     assert parsgd.Problem(table(columns), y, "squared", holdout=0.34).rows == 2
 
 
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table, structured, "parquet"])
+@pytest.mark.parametrize("other", ["90210", "SW1"])
+def test_text_with_leading_zeros_is_a_code_and_other_digits_are_a_quantity(tmp_path, table, other):
+    columns = {"zip": ["1234", "01234", other, "1234"], "size": ["0", "0.5", "10", "0"]}
+    y = [1, 2.5, 3, 4]
+
+    def problem(**options):
+        if table != "parquet":
+            return parsgd.Problem(table(columns), y, **options)
+        pd.DataFrame(columns | {"y": y}).to_parquet(tmp_path / "t")
+        return parsgd.load(tmp_path / "t", **options)
+
+    assert problem().feature_names == ["zip=01234", "zip=1234", f"zip={other}", "size"]
+    assert problem(numeric="zip").arrays()[0][:2].tolist() == [[1234, 0], [1234, 0.5]]
+    result = reopened(problem(dtype="float64"), tmp_path)
+    (tmp_path / "new.csv").write_text("zip,size\n01234,2\n")
+    assert_allclose(result.predict(tmp_path / "new.csv"), scores_of(result, [[1, 0, 0, 2]]))
+
+
 def test_an_array_has_the_column_names_that_pandas_gives_it():
     problem = parsgd.Problem(np.array([[0.5, 7], [1.5, 9]]), [1, 2], categorical=[1])
     assert problem.feature_names == ["0", "1=7", "1=9"]
