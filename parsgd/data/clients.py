@@ -17,6 +17,8 @@ _SAFE_GAP = 2.0**-20  # float32 keeps numbers apart that differ by this share of
 
 def number_clients(cells: pd.Series) -> Array:
     """Each row's place among the sorted names, or -1 if it has none. 007 and 7 are two names."""
+    if cells.dtype.kind in "fiu":  # numbers need no spelling, which is slow
+        return pd.factorize(cells, sort=True)[0]
     codes, names = factorize(cells)
     if matches(pd.Series(names, dtype="string"), _PLAIN_NUMBER).all():
         order = sorted(range(len(names)), key=lambda k: (Decimal(names[k]), names[k]))

@@ -71,6 +71,7 @@ class Problem:
     bounds: tuple[float, float] | None  # the range to which predictions are clipped
     _kept: Array | None = None  # which of the given rows are for training, if not all
     _file: Any = None  # the path and the settings with which a table was read
+    _clients: Mapping[str, Array] = {}  # columns in memory whose features may merge two values
 
     def __init__(
         self,
@@ -139,6 +140,10 @@ class Problem:
             types=types,
             weights=weights if weights.size else None,
         )
+        if encoder.kind == "table" and not _source:  # a file can be read again
+            from parsgd.data.clients import fragile_columns
+
+            self._clients = fragile_columns(X)
         has_quantities = chosen.classes is None
         if dtype == np.float32 and (
             needs_float64(matrix)

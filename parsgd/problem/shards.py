@@ -74,6 +74,8 @@ def _column(problem: Problem, name: str) -> Array:
         cells = read_column(path, source, types, name)
         cells = cells if problem._kept is None else cells[problem._kept]
         return clients.require_named(clients.number_clients(cells), name)
+    if name in problem._clients:
+        return clients.require_named(problem._clients[name], name)
     first = 0
     for column in problem.encoder.columns:
         width = len(column.get("levels", [0]))

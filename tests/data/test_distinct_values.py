@@ -96,7 +96,6 @@ def test_clients_in_a_file_or_an_array(tmp_path, form, values):
     assert_array_equal(as_shards(column(values), given).owner, WHO)
 
 
-@pytest.mark.xfail(strict=True, reason="Problem does not call fragile_columns yet")
 def test_clients_in_a_table_in_memory():
     for values in NAMES.values():
         given = problem_of("memory", {"who": column(values), "y": X / 7}, None, holdout=0.25)
