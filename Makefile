@@ -2,12 +2,20 @@ PYTHON ?= python3
 
 .PHONY: experiments experiments-full claims bench test test-all lint stress floors clean
 
+OLDEST := $(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
+CHECK_PYTHON = $(PYTHON) -c 'import platform, sys; \
+	sys.version_info >= tuple(map(int, "$(OLDEST)".split("."))) or sys.exit( \
+	"parsgd needs Python $(OLDEST) or later, but %s is %s. Name another, as in: make %s PYTHON=python$(OLDEST)" \
+	% (sys.executable, platform.python_version(), "$(or $(MAKECMDGOALS),$(.DEFAULT_GOAL))"))'
+
 # One virtual environment for each set of extras, so that each target installs only its own.
+# It keeps the Python that first made it, so one whose installation never finished is cleared.
 # pip would make the bytecode on one core, and for the packages' tests too. Some packages hold
 # files for other versions of Python, so failures to compile are ignored, as pip ignores them.
 .PRECIOUS: .venv-%/installed
 .venv-%/installed: pyproject.toml
-	$(PYTHON) -m venv .venv-$*
+	@test -e $@ || $(CHECK_PYTHON)
+	test -e $@ || $(PYTHON) -m venv --clear .venv-$*
 	.venv-$*/bin/python -m pip install --quiet --no-compile --editable ".[$*]"
 	-.venv-$*/bin/python -m compileall -qq -j 0 -x /tests/ .venv-$*/lib
 	touch $@
@@ -54,6 +62,7 @@ stress: .venv-dev/installed
 # The oldest version of each package that pyproject.toml allows, without PyTorch. Some of those
 # have no wheels for a newer Python, so PYTHON should be the oldest one too.
 .venv-floors/installed: pyproject.toml
+	@$(CHECK_PYTHON)
 	$(PYTHON) -m venv --clear .venv-floors
 	grep -oE '[a-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > .venv-floors/floors.txt
 	.venv-floors/bin/python -m pip install --quiet --constraint .venv-floors/floors.txt \
