@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from parsgd.data.categories import factorize
-from parsgd.data.cells import matches
+from parsgd.data.cells import is_identifier, matches
 from parsgd.errors import DataError
 from parsgd.kernels.compiler import Array
 
@@ -49,7 +49,11 @@ def fragile_columns(frame: pd.DataFrame) -> dict[str, Array]:
 
 
 def _is_fragile(cells: pd.Series) -> bool:
-    if cells.iloc[: 2 * _MOST_CLIENTS].nunique() > _MOST_CLIENTS:  # which settles most quantities
+    if cells.dtype.kind == "f":  # fractions that hardly repeat are measurements, and not names
+        first = cells.to_numpy(np.float64, na_value=np.nan)[:1000]
+        if is_identifier(np.unique(first[first > np.floor(first)]).size, first.size):
+            return False
+    if cells.iloc[: 2 * _MOST_CLIENTS].nunique() > _MOST_CLIENTS:  # which is quick on long columns
         return False
     if (distinct := cells.drop_duplicates()).count() > _MOST_CLIENTS:
         return False
