@@ -82,7 +82,7 @@ def load(
             notes.append("every rank holds all rows: only LIBSVM without a holdout is streamed")
     as_given = dict(source)
     ((X, y), *others), types, labelled = read_files(paths, source, options["dtype"], notes, types)
-    if labelled is not None and np.shape(options.get("sample_weight"))[:1] == labelled.shape:
+    if labelled is not None and np.shape(options.get("sample_weight", ()))[:1] == labelled.shape:
         options["sample_weight"] = np.asanyarray(options["sample_weight"])[labelled]
     if loss is None and source["target"] in types.numeric:
         loss = "squared"
