@@ -37,8 +37,10 @@ class Predictor:
         """The problem's model at a flat vector. Without one, it has no parts."""
         risk, parts = problem.risk, {}
         if w is not None:
-            parts = problem.model.split(risk.data, w, risk.renumbering)
+            parts = risk.model.split(risk.data, w, risk.renumbering)
             parts = {name: np.array(part, order="C") for name, part in parts.items()}
+            for name, unit in risk.model.part_units().items():
+                parts[name] *= unit
             parts |= risk.buffers_at(w)
         return cls(
             model=problem.model,

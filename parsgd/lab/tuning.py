@@ -189,11 +189,12 @@ def validation_problem(problem: Problem) -> Problem:
     X, y = problem.arrays()
     X = problem.risk.as_given(X)
     weights: Any = problem.risk.objective.sample_weight
+    has_plain_l2 = not risk.model.part_units()  # else no number stands for the default penalty
     return Problem(
         X.indices.reshape(-1, 2) if isinstance(problem.model, Factorization) else X,
         y,
         problem.risk.loss,
-        problem.l2,
+        problem.l2 if has_plain_l2 else None,
         problem.intercept,
         l1=problem.l1,
         model=problem.model,

@@ -99,6 +99,23 @@ class Model(Part):
     def default_l2(self, sizes: Sizes) -> float:
         return 1e-4
 
+    def under_default_l2(self, sizes: Sizes) -> "Model":
+        """The model that is trained if no `l2` is given. Only its `part_units` may differ."""
+        return self
+
+    def part_units(self) -> dict[str, float]:
+        """What a part of `split` is multiplied by to give the user's parameter, if not by 1."""
+        return {}
+
+    def suits_targets(self, sizes: Sizes) -> bool:
+        """Whether one step suits every part. If not, the automatic step rescales the targets."""
+        # The unit of the targets sets the balance between weights that multiply each other.
+        return self.linear or not self.target_exponents
+
+    def for_targets_divided_by(self, scale: float) -> "Model":
+        """The model that goes with weights that were rescaled by `target_exponents`."""
+        return self
+
     def offset(self, mean_target: float) -> float:
         """A constant added to every score."""
         return 0.0

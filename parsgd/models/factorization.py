@@ -1,5 +1,7 @@
 """Matrix factorisation with biases."""
 
+import dataclasses
+import math
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,9 +17,9 @@ class Factorization(Model):
     """rating = mean rating + user's bias + item's bias + user's factors · item's factors.
 
     A row has two features, its user and its item. Each feature has a contiguous run of weights: its
-    factors, then its bias. The scratch holds the score, then the item's factors and a 1, then the
-    user's and a 1, since each side's gradient is the slope times those of the other side. Last
-    comes the sum of the squared factors.
+    factors, then its bias. The scratch holds the score, then the item's factors and `bias_unit`,
+    then the user's and that again, since each side's gradient is the slope times those of the other
+    side. Last comes the sum of the squared factors.
     """
 
     factors: int = 32
@@ -29,6 +31,10 @@ class Factorization(Model):
     def __post_init__(self) -> None:
         whole_number("factors", self.factors)
 
+    def bias_unit(self) -> float:
+        """What a rating gains for each 1 in the place of a bias."""
+        return 1.0
+
     def runs(self, data: Data, i: Index) -> tuple[Index, Index]:
         first, _ = data.X.span(i)
         width = u64(self.factors + 1)
@@ -38,12 +44,14 @@ class Factorization(Model):
         user, item = self.runs(data, i)
         factors, width = u64(self.factors), u64(self.factors + 1)
         score, squares = dot_and_copy(w, item, user, factors, scratch, u64(1), u64(1) + width)
-        scratch[width] = scratch[width + width] = 1
+        unit = like(w, self.bias_unit())
+        scratch[width] = scratch[width + width] = unit
         scratch[u64(1) + width + width] = squares
-        scratch[0] = score + w[user + factors] + w[item + factors]
+        scratch[0] = score + unit * w[user + factors] + unit * w[item + factors]
 
     def capped(self, scratch: Array, weight: Real, reach: Real) -> Real:
-        square = like(weight, 2) + scratch[u64(2 * self.factors + 3)]
+        unit = like(weight, self.bias_unit())
+        square = like(weight, 2) * unit * unit + scratch[u64(2 * self.factors + 3)]
         overshoot = like(weight, reach) * weight * square
         return weight / overshoot if overshoot > 1 else weight
 
@@ -75,11 +83,21 @@ class Factorization(Model):
         return w.reshape(-1)
 
     def sensitivity(self, data: Data, sizes: Sizes) -> float:
-        return (1 + sizes.target) / 2
+        return (self.bias_unit() ** 2 + sizes.target) / 2
 
     def default_l2(self, sizes: Sizes) -> float:
         # A Gaussian prior weighs as much as a fixed number of ratings, so l2 falls as 1/rows.
         return 10 * sizes.target / sizes.rows
+
+    def under_default_l2(self, sizes: Sizes) -> Model:
+        if type(self) is not Factorization:  # the user's own code may read the biases
+            return self
+        return _Balanced(self.factors, math.sqrt(sizes.target))
+
+    def suits_targets(self, sizes: Sizes) -> bool:
+        # The factors' curvature is so many times the biases'. Rescaling would give the two
+        # different penalties, which slows every update, so a small imbalance is left alone.
+        return 1 / 4 < sizes.target / self.bias_unit() ** 2 < 4
 
     def offset(self, mean_target: float) -> float:
         return mean_target  # fixed, since a learnt one would be written by every rating
@@ -90,3 +108,24 @@ class Factorization(Model):
     def split(self, data: Data, w: Array, place: Array) -> dict[str, Array]:
         runs = w.reshape(data.features, -1).take(place, axis=0)
         return {"weights": runs[:, :-1], "biases": runs[:, -1]}
+
+
+class _Balanced(Factorization):
+    """Holds the biases in units of the square root of the ratings' spread.
+
+    They then grow with the ratings as the factors do. So one l2 and one step suit the whole vector,
+    and training goes as it would on standardised ratings, without a copy of them.
+    """
+
+    unit: float = 1.0
+
+    target_exponents: ClassVar[dict[str, float]] = {"weights": 0.5, "biases": 0.5}
+
+    def bias_unit(self) -> float:
+        return self.unit
+
+    def part_units(self) -> dict[str, float]:
+        return {"biases": self.unit}
+
+    def for_targets_divided_by(self, scale: float) -> Model:
+        return dataclasses.replace(self, unit=self.unit / math.sqrt(scale))

@@ -28,12 +28,12 @@ def needs(risk: Risk) -> tuple[str, ...]:
     """What about the data would hold the automatic step back."""
     if not risk.knows_curvature:
         return ()
-    spread, is_linear = risk.sizes.target, risk.model.linear
+    spread = risk.sizes.target
     is_far = risk.data.intercept and abs(risk.mean_target - risk.objective.offset) > 3 * spread
-    is_wide = not is_linear and not 1 / 4 < spread < 4
+    is_unsuited = not risk.model.suits_targets(risk.sizes) or tail_curvature(risk) > 1
     found = {
         COLUMNS: are_uneven(risk),
-        TARGETS: is_far or (type(risk.loss) is Squared and (is_wide or tail_curvature(risk) > 1)),
+        TARGETS: is_far or (type(risk.loss) is Squared and is_unsuited),
         ROWS: risk.longest_square > (30 if risk.loss.bounded_slope else 12) * risk.mean_square,
     }
     return tuple(name for name, is_needed in found.items() if is_needed)

@@ -54,5 +54,5 @@ def assemble(
         where = indices[one_of("part of the model", name, indices)]
         if np.shape(part) != where.shape:
             raise OptionError(f"{name} must have shape {where.shape}, not {np.shape(part)}")
-        w[where] = part
+        w[where] = part / model.part_units().get(name, 1)
     return w

@@ -209,7 +209,10 @@ class Problem:
         self._set(model=chosen.model, loss=chosen.loss_name, classes=chosen.classes)
         self._set(rows=risk.rows, features=encoder.features, sparse=encoder.sparse)
         self._set(intercept=risk.data.intercept, dtype=risk.dtype.name)
-        l2 = float(chosen.model.default_l2(risk.sizes)) if l2 is None else l2
+        if l2 is None:
+            l2 = float(chosen.model.default_l2(risk.sizes))
+            risk = risk.with_model(chosen.model.under_default_l2(risk.sizes))
+            self._set(risk=risk)
         self._set(penalty=Penalty(l2, risk.unpenalised, l1, exempt=risk.exempt))
         self._set(encoder=encoder, held_out=None)
         if test is not None:
@@ -242,6 +245,8 @@ class Problem:
         changes = checked(**{key: x for key, x in [("l2", l2), ("l1", l1)] if x is not None})
         other._set(name=self.name if name is None else str(name), notes=list(self.notes))
         other._set(penalty=dataclasses.replace(self.penalty, **changes))
+        if l2 is not None:
+            other._set(risk=self.risk.with_model(self.model))
         return other
 
     @property
@@ -295,7 +300,7 @@ class Problem:
         return digest.hexdigest()[:24]
 
     def _identity(self) -> tuple[Any, list[Array]]:
-        options = self.loss, self.model, self.l2, self.intercept, self.dtype, self.features
+        options = self.loss, self.risk.model, self.l2, self.intercept, self.dtype, self.features
         return options, self.risk.identity()
 
     def distribute(self, workers: int, shards: Any, seed: int, ranks: Ranks | None) -> None:
@@ -318,10 +323,10 @@ class Problem:
             return w, {}
         if isinstance(start, Trained):
             # Unless `exact`, new ids keep the random factors that they have in w.
-            default = None if exact else self.model.split(risk.data, w, risk.renumbering)
+            default = None if exact else risk.model.split(risk.data, w, risk.renumbering)
             start = start.parameters_for(self, default)
         parts = as_parts(start, self.intercept, dtype)
-        return assemble(self.model, risk.data, risk.renumbering, parts, w), buffers_among(parts)
+        return assemble(risk.model, risk.data, risk.renumbering, parts, w), buffers_among(parts)
 
 
 describe_options(Problem, OF_PROBLEM)

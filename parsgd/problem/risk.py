@@ -2,9 +2,10 @@
 
 import abc
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -194,6 +195,15 @@ class Risk(abc.ABC):
             objective = objective._replace(row_squares=squares.astype(self.dtype))
         self._arrays = self._arrays._replace(objective=objective, penalty_table=table)
         self.derived.clear()
+
+    def with_model(self, model: Model) -> Self:
+        """The same rows, for a model that differs only in its `part_units`."""
+        if model is self.model:
+            return self
+        other = copy.copy(self)
+        other.model, other.derived = model, self.derived  # which includes any sorted copy
+        other.arrays()
+        return other
 
     def __getstate__(self) -> dict[str, Any]:
         # The tuple classes of the user's model and loss are made at run time, so pickle cannot

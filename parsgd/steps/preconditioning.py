@@ -78,6 +78,7 @@ def _in_new_variables(risk: Risk, variables: ChangeOfVariables) -> Risk:
         squares[:] = np.diff(_row_starts(risk, rows))
     y = (objective.y.astype(np.float64) - variables.target_center) / variables.target_scale
     changed = copy.copy(risk)  # on MPI, it keeps the numbers of this rank's rows
+    changed.model = risk.model.for_targets_divided_by(variables.target_scale)
     prepared = Prepared(rows, counts, risk.renumbering, squares)
     data, targets = risk.data._replace(X=rows), y.astype(risk.dtype)
     changed.set_rows(data, prepared, targets, objective.sample_weight)
