@@ -38,7 +38,9 @@ def test_sorting_into_blocks_keeps_the_objective(many):
     result = run(problem, epochs=1)
     assert result.settings["sampling"] == "blocks"
     loss = np.average((result.decision_function(pairs) - ratings) ** 2, weights=weights) / 2
-    squares = sum(np.sum(part.astype(float) ** 2) for part in result.parameters.values())
+    factors, biases = (result.parameters[name].astype(float) for name in ("weights", "biases"))
+    spread = np.sqrt(np.cov(ratings, aweights=weights, ddof=0))
+    squares = np.sum(factors**2) + np.sum(biases**2) / spread
     assert result.objective == pytest.approx(loss + problem.l2 / 2 * squares, rel=1e-6)
     assert_array_equal(problem.arrays()[1], ratings.astype(np.float32))
 
