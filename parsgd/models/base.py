@@ -28,6 +28,7 @@ class Sizes(NamedTuple):
     rows: int
     row_square: float  # mean squared length of a row, without the intercept
     target: float  # standard deviation of real targets; 1 for classes
+    slope: float = 1.0  # the unit of the loss's slopes: for the squared loss, that of the targets
 
 
 class Model(Part):

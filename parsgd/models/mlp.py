@@ -21,7 +21,13 @@ class MLP(Model):
     hidden: int = 64
 
     renumbers: ClassVar[bool] = True
-    target_exponents: ClassVar[dict[str, float]] = {"output_weights": 1, "intercept": 1}
+    target_exponents: ClassVar[dict[str, float]] = {
+        # A ReLU passes a factor on, so the layers can share it. Their penalties then stay equal.
+        "weights": 0.5,
+        "hidden_bias": 0.5,
+        "output_weights": 0.5,
+        "intercept": 1,
+    }
 
     def __post_init__(self) -> None:
         whole_number("hidden", self.hidden)
@@ -83,6 +89,10 @@ class MLP(Model):
     def sensitivity(self, data: Data, sizes: Sizes) -> float:
         # Both layers grow until their product reaches the size of the targets.
         return 4 * max(1, sizes.target / np.sqrt(1 + sizes.row_square))
+
+    def default_l2(self, sizes: Sizes) -> float:
+        # The squared weights grow as the scores do, and the loss as the scores times its slopes.
+        return 1e-4 * sizes.slope
 
     def counts(self, data: Data, rows: int, feature_counts: Array) -> Array:
         head = np.full(self.starts(data)[1], rows, feature_counts.dtype)

@@ -19,6 +19,7 @@ from parsgd.kernels.parts import pack
 from parsgd.kernels.rows import DenseRows, SparseRows
 from parsgd.models import Data, Loss, Model
 from parsgd.models.base import Layout, Sizes
+from parsgd.models.losses import Squared
 from parsgd.problem import blocks
 from parsgd.problem.coordinates import count_writes
 from parsgd.problem.gradients import GradientSource
@@ -245,7 +246,8 @@ class Risk(abc.ABC):
                 lambda at: weighted((y[at].astype(float) - center) ** 2, at)
             )
         spread = np.sqrt(self.target_variance) or 1.0
-        self.sizes = Sizes(self.rows, mean(lambda at: squares[at]), float(spread))
+        slope = float(spread) if type(self.loss) is Squared else 1.0
+        self.sizes = Sizes(self.rows, mean(lambda at: squares[at]), float(spread), slope)
         # Each row counts by its weight, so a few rows that make up much of the loss set the step.
         self.mean_square = mean(lambda at: weighted(length(at), at)) or 1.0
         self.longest_square = self.largest(max((length(at).max() for at in pieces), default=0.0))

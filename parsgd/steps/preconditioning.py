@@ -15,7 +15,7 @@ from parsgd.data.matrix import Prepared, row_squares
 from parsgd.engine.penalty import Penalty
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.rows import DenseRows
-from parsgd.problem.conditioning import needs, tail_curvature
+from parsgd.problem.conditioning import TARGETS, needs, tail_curvature
 from parsgd.problem.constant import best_constant
 from parsgd.problem.risk import Risk
 from parsgd.steps.changed_rows import changed_rows
@@ -57,9 +57,11 @@ def precondition(
 
 
 def _first_that_is_equivalent(risk: Risk, penalty: Penalty) -> Preconditioned:
+    # Where only the targets are at fault, a network is spared a copy of X and an uneven penalty.
+    with_columns = risk.model.linear or needs(risk) != (TARGETS,)
     # The change of variables assumes a form of model, so with the user's own it is tried out.
     for columns, targets in (True, True), (True, False), (False, True), (False, False):
-        variables = ChangeOfVariables.create(risk, penalty, columns, targets)
+        variables = ChangeOfVariables.create(risk, penalty, columns and with_columns, targets)
         changed = _in_new_variables(risk, variables)
         if is_built_in(type(risk.model)) or _is_equivalent(risk, changed, variables):
             break

@@ -58,7 +58,9 @@ class Columns(NamedTuple):
         center, spread = column_moments(risk, centred)
         # A column may be so small that the penalty holds its weight at 0. Enlarging it further
         # would only add noise to the other weights.
-        least = max(np.sqrt(penalty.l2), 1e-3 * penalty.l1 / risk.sizes.target)
+        # The penalties are taken as they would be for targets with a spread of 1.
+        unit = risk.sizes.target ** (risk.model.target_exponents.get("weights", 1) - 1)
+        least = unit * max(np.sqrt(penalty.l2), 1e-3 * penalty.l1 / risk.sizes.target)
         scale, rotation = np.where(spread > 0, np.maximum(spread, least), 1.0), None
         if can_rotate(risk, penalty):
             rotation = find_rotation(risk, center, penalty.l2)
@@ -81,6 +83,7 @@ class ChangeOfVariables:
     target_scale: float  # the objective of v is the user's divided by the square of this
     scale: Array  # v = scale · w, apart from the centring and the rotation
     shift: float  # what the intercepts gain from the centring of the targets
+    penalty_scale: float  # l2 is multiplied by its square, so that an even penalty stays even
 
     @classmethod
     def create(
@@ -102,7 +105,8 @@ class ChangeOfVariables:
             shift = risk.mean_target - center if layout.intercepts.size else 0.0
             for name, exponent in exponents.items():
                 scale[layout.parts[name]] /= spread**exponent
-        return cls(layout, changed, center + shift, spread, scale, shift)
+        penalty_scale = spread ** (exponents.get("weights", 1) - 1)
+        return cls(layout, changed, center + shift, spread, scale, shift, penalty_scale)
 
     @property
     def rotation(self) -> Rotation | None:
@@ -141,6 +145,12 @@ class ChangeOfVariables:
             gradient[at] = np.einsum("ij,jk->ik", gradient[at], rotation.basis)
         return gradient / self.scale
 
+    def penalty(self, of_user: Penalty) -> Penalty:
+        """The penalty on v, apart from the `penalty_factors`."""
+        l2, l1 = of_user.l2 * self.penalty_scale**2, of_user.l1 * self.penalty_scale
+        return dataclasses.replace(of_user, l2=l2, l1=l1 / self.target_scale)
+
     def penalty_factors(self) -> Array:
         """What l2 is multiplied by for each entry of v. The limit keeps float32 finite."""
-        return np.minimum(self.scale * self.target_scale, 1e100).clip(1e-15) ** -2.0
+        scale = self.scale * (self.target_scale * self.penalty_scale)
+        return np.minimum(scale, 1e100).clip(1e-15) ** -2.0

@@ -173,7 +173,7 @@ def _facts(
     risk, penalty = problem.risk, problem.penalty
     if changed:
         risk = changed.risk
-        penalty = dataclasses.replace(penalty, l1=penalty.l1 / changed.variables.target_scale)
+        penalty = changed.variables.penalty(penalty)
     shards = Shards(problem.rows, workers)
     if strategy.in_rounds:
         shards = divide_rows(problem, options.shards, workers, int(options.seed))
