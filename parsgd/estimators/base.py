@@ -13,6 +13,7 @@ from parsgd.errors import OptionError, ParsgdWarning, real_number, whole_number
 from parsgd.kernels.compiler import Array
 from parsgd.problem.problem import Problem
 from parsgd.steps.periods import useful_workers
+from parsgd.steps.preconditioning import rescales_columns
 from parsgd.steps.stream import Seen, mean_step, stream_step, with_late_penalty
 from parsgd.strategies import BufferedHogwild, CurvatureMerge, Sequential, Strategy
 from parsgd.support.interrupts import raise_interruption
@@ -130,7 +131,7 @@ class ParallelSGD(BaseEstimator):
         result = self._run(problem, X.size, 1, step, initial, self._seen.rows)
         each = mean_step(step, result.settings["first_step"], problem.rows)
         steps = seen.rows_missed(self._seen) * each
-        if result.settings["preconditioned"]:
+        if result.settings["preconditioned"] and rescales_columns(problem.risk, problem.penalty):
             steps = steps / np.where(seen.squares > 0, np.maximum(seen.squares, problem.l2), 1)
         coef = with_late_penalty(result.weights, steps / weight, self.l2, self.l1)
         return coef, result.intercept - (coef * center).sum(-1, float)

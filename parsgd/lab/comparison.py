@@ -151,10 +151,14 @@ def compare(
 
 def _start(problem: Problem, configurations: list[design.Configuration]) -> float:
     """The objective that gaps are relative to: the lowest from which any of the runs starts."""
-    steps = (configuration.options["step"] for configuration in configurations)
-    automatic = (as_schedule("auto" if step == "tune" else step).automatic() for step in steps)
     start = problem.objective()
-    if any(auto and auto.precondition for auto in automatic):
-        changed = precondition(problem.risk, problem.penalty)
-        return min(start, problem.value_at(changed.start(0))) if changed else start
+    for configuration in configurations:
+        step, rule = configuration.options["step"], configuration.strategy.rule
+        auto = as_schedule("auto" if step == "tune" else step).automatic()
+        if (
+            auto
+            and auto.precondition
+            and (new := precondition(problem.risk, problem.penalty, rule))
+        ):
+            return min(start, problem.value_at(new.start(0)))
     return start

@@ -18,8 +18,9 @@ from parsgd.kernels.rows import DenseRows
 from parsgd.problem.conditioning import TARGETS, needs, tail_curvature
 from parsgd.problem.constant import best_constant
 from parsgd.problem.risk import Risk
+from parsgd.rules import Rule
 from parsgd.steps.changed_rows import changed_rows
-from parsgd.steps.variables import ChangeOfVariables, can_rotate
+from parsgd.steps.variables import ChangeOfVariables, can_rotate, can_scale_targets
 from parsgd.support.values import is_built_in
 
 
@@ -37,10 +38,12 @@ class Preconditioned:
 
 
 def precondition(
-    risk: Risk, penalty: Penalty, agree: Callable[[Any], Any] = lambda own: own
+    risk: Risk, penalty: Penalty, rule: Rule, agree: Callable[[Any], Any] = lambda own: own
 ) -> Preconditioned | None:
     """`agree` gives every MPI rank the first rank's rotation, as eigenvectors are not unique."""
-    if not needs(risk) and not can_rotate(risk, penalty):
+    is_for_data = bool(needs(risk)) or can_rotate(risk, penalty)
+    # An adaptive rule's constants, such as epsilon, are meant for gradients of about 1.
+    if not is_for_data and not (rule.is_adaptive and can_scale_targets(risk)):
         return None
     # Only the latest is kept, since each holds a copy of X.
     key = penalty, type(risk.objective.model), type(risk.objective.loss)
@@ -56,9 +59,14 @@ def precondition(
     return found
 
 
+def rescales_columns(risk: Risk, penalty: Penalty) -> bool:
+    """If only a rule or a network minds the targets' unit, there is no call for a copy of X."""
+    troubles = set(needs(risk)) - (set() if risk.model.linear else {TARGETS})
+    return bool(troubles) or can_rotate(risk, penalty)
+
+
 def _first_that_is_equivalent(risk: Risk, penalty: Penalty) -> Preconditioned:
-    # Where only the targets are at fault, a network is spared a copy of X and an uneven penalty.
-    with_columns = risk.model.linear or needs(risk) != (TARGETS,)
+    with_columns = rescales_columns(risk, penalty)
     # The change of variables assumes a form of model, so with the user's own it is tried out.
     for columns, targets in (True, True), (True, False), (False, True), (False, False):
         variables = ChangeOfVariables.create(risk, penalty, columns and with_columns, targets)

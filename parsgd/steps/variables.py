@@ -73,6 +73,10 @@ def can_rotate(risk: Risk, penalty: Penalty) -> bool:
     return not penalty.l1 and are_correlated(risk)
 
 
+def can_scale_targets(risk: Risk) -> bool:
+    return type(risk.loss) is Squared and bool(risk.model.target_exponents)
+
+
 @dataclasses.dataclass(frozen=True)
 class ChangeOfVariables:
     """Translates between the user's vector w and the vector v that is trained."""
@@ -95,12 +99,7 @@ class ChangeOfVariables:
             scale[layout.inputs] = changed.scale
         center, spread, shift = 0.0, 1.0, 0.0
         exponents = risk.model.target_exponents
-        if (
-            targets
-            and type(risk.loss) is Squared
-            and exponents
-            and exponents.keys() <= layout.parts.keys()
-        ):
+        if targets and can_scale_targets(risk) and exponents.keys() <= layout.parts.keys():
             center, spread = float(risk.objective.offset), risk.sizes.target
             shift = risk.mean_target - center if layout.intercepts.size else 0.0
             for name, exponent in exponents.items():

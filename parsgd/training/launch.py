@@ -115,7 +115,7 @@ def prepare_launch(
     # The norm at which a rule clips is in the user's own variables.
     automatic = schedule.automatic()
     if automatic and automatic.precondition and strategy.rule.largest_norm is None:
-        changed = precondition(problem.risk, problem.penalty, backend.from_reporter)
+        changed = precondition(problem.risk, problem.penalty, strategy.rule, backend.from_reporter)
     seconds = problem.preparation_seconds + (time.perf_counter() - began if changed else 0)
     risk = changed.risk if changed else problem.risk
 
