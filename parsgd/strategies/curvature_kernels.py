@@ -8,6 +8,7 @@ from parsgd.kernels.compiler import Array, Index, Real, inline, kernel, methods,
 from parsgd.kernels.intrinsics import like
 from parsgd.kernels.locks import burn
 from parsgd.models.layer import add_scaled, dot
+from parsgd.strategies.curvature_bends import Bends
 from parsgd.strategies.dual_step import AddRow
 
 STEP, TAKEN = 0, 1
@@ -18,7 +19,7 @@ class Local(NamedTuple):
     """What a worker's local steps need in one round."""
 
     numbers: Array  # the STEP, and the sum of the steps that it has TAKEN in the round
-    bends: Array  # for each output, a weighted sum of the loss's second derivatives
+    bends: Bends
     pull: Array  # the gradient of the penalty, and SAGA's mean gradient, at the last merge
     even_l2: float  # if the pull is just l2 times the weights, then that l2; or else -1
     spare: Array
@@ -50,16 +51,16 @@ def bare_steps(task: Task, local: Local) -> None:
             i = u64(task.row(k))
             objective.score(w, i, scratch)
             _allow_for_pull(task, local, i, like(w, taken))
+            score = scratch[0]
             objective.differentiate(w, i, scratch, reach)
             taken += step
             first, last = objective.data.X.span(i)
             # A long row has more say in the Hessian, and is often the most confident one.
-            weight, length = objective.weight(i), like(w, last - first + objective.data.intercept)
-            for output in range(u64(objective.data.outputs)):
-                slope = scratch[output]
-                if slope != 0:  # it is the weight times a probability p, and this is p·(1 − p)
-                    local.bends[output] += length * abs(slope) * (like(w, 1) - abs(slope) / weight)
-                if stored.size:
+            length = like(w, last - first + objective.data.intercept)
+            local.bends.add(objective, i, length, score, scratch)
+            if stored.size and step != 0:  # the mean gradient follows only through the changes
+                for output in range(u64(objective.data.outputs)):
+                    slope = scratch[output]
                     scratch[output], stored[i, output] = slope - stored[i, output], slope
             objective.write(add_row, w, i, scratch)
             if task.delay:

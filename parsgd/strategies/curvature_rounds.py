@@ -8,7 +8,7 @@ from parsgd.engine.facts import Spectrum
 from parsgd.engine.job import Job
 from parsgd.engine.task import NEXT, Task
 from parsgd.kernels.compiler import Array, bound
-from parsgd.models.losses import Logistic, Softmax
+from parsgd.strategies.curvature_bends import bends_for
 from parsgd.strategies.curvature_kernels import (
     STEP,
     TAKEN,
@@ -38,7 +38,7 @@ class Rounds:
         self._is_saga, outputs = job.rule.remembers_rows, task.objective.data.outputs
         # SAGA's mean gradient covers every row once, however often each is visited.
         self._importance = 1.0 if self._is_saga else job.shards.importance(task.rank)
-        self._numbers, self._bends = np.zeros(2), np.zeros(outputs)
+        self._numbers, self._bends = np.zeros(2), bends_for(task.objective, job.loss)
         self._row_length = job.work_per_row / outputs or 1.0
         along = np.zeros((outputs, len(spectrum.directions)), job.dtype)
         self._merge = merge = Merge(
@@ -75,34 +75,37 @@ class Rounds:
         """Set the next round's step size, and return its number of local steps."""
         job, per_epoch = self._job, self._job.shards.visits(0)
         epoch, first = divmod(self._done, per_epoch)
-        count = min(job.plan.local_steps or per_epoch, per_epoch - first)
+        # The run may end within this epoch, and that end is then treated like the epoch's.
+        end = min(per_epoch, -(-(job.samples - epoch * job.rows) // job.workers))
+        count = min(job.plan.local_steps or end, end - first)
         # SAGA's mean gradient follows from the summed changes only if one step size made them.
-        middle = 0.5 if self._is_saga else (first + count / 2) / per_epoch
-        self._round_step = job.step_at(int((epoch + middle) * job.rows))
+        middle = (end / 2 if self._is_saga else first + count / 2) / per_epoch
+        self._round_step = job.step_at(min(int((epoch + middle) * job.rows), job.samples - 1))
         self._numbers[STEP], self._numbers[TAKEN] = self._round_step * self._importance, 0
-        self._size = job.size if first + count == per_epoch else self._frequent
+        self._size = job.size if first + count == end else self._frequent
         self._done += count
         return count
 
     def changes(self) -> Array:
         """This worker's changes, then its rows, its part of the slope, and second derivatives."""
-        merge, size = self._merge, self._size
-        message = np.empty(size + 3 + self._bends.size, merge.w.dtype)
+        merge, size, bends = self._merge, self._size, self._bends.sums
+        message = np.empty(size + 3 + bends.size, merge.w.dtype)
         np.subtract(merge.w[:size], merge.base[:size], out=message[:size])
         message[size] = self._importance * (self._budget[NEXT] - self._rows_before)
         along = self._along_last_move(message)
         message[size + 1 : size + 3] = along, along * along
-        message[size + 3 :] = self._importance / self._row_length * self._bends
-        self._rows_before, self._bends[:] = int(self._budget[NEXT]), 0
+        message[size + 3 :] = self._importance / self._row_length * bends
+        self._rows_before, bends[:] = int(self._budget[NEXT]), 0
         return message
 
     def merge(self, total: Array) -> int:
         """Set the weights from the sum of all messages. Returns the numbers that it went over."""
         merge, size, step = self._merge, self._size, self._round_step
         rows, along, squares, *bends = total[size:].tolist()
-        stiffness = step * self._total_bend(rows, bends) * self._caution
-        span = Span(step * rows, stiffness, -1 / (step * self._job.rows))
-        self._merge_frequent(total, span, self._standard_error(along, squares) / span.steps)
+        stiffness = step * self._bends.total(self._job.loss, rows, bends) * self._caution
+        span = Span(step * rows, stiffness, -1 / (step * self._job.rows) if step else 0.0)
+        if step:  # a schedule may reach 0, and then nothing has moved
+            self._merge_frequent(total, span, self._standard_error(along, squares) / span.steps)
         self._rare = Span(
             self._rare.steps + span.steps, self._rare.stiffness + stiffness, span.to_mean
         )
@@ -137,12 +140,3 @@ class Rounds:
         else:
             self._caution = max(1.0, self._caution * _RELAXING)
         self._make_move()
-
-    def _total_bend(self, rows: float, bends: list[float]) -> float:
-        """The sum of the loss's second derivative over the round's rows."""
-        loss = self._job.loss
-        if type(loss) is Logistic:
-            return bends[0]
-        if type(loss) is Softmax:  # the scores' sum has no curvature, so the others share it all
-            return max(bends) * len(bends) / (len(bends) - 1)
-        return rows * loss.curvature

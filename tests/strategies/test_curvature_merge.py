@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 from helpers import arrays, order, problem, relative_gap, shards, vector
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import mean_pinball_loss
 
 import parsgd
 from parsgd import SAGA, SGD, CurvatureMerge, Problem, Sequential, Simulator, Synchronous, run
@@ -89,6 +90,55 @@ def test_a_heavy_row_is_not_mistaken_for_an_overshoot(workers):
         return max(relative_gap(result, best) for result in runs)
 
     assert worst_gap(CurvatureMerge(), workers) < 2 * worst_gap(Sequential(), 1)
+
+
+class Quantile(parsgd.Loss):
+    smooth = False
+
+    def value(self, score, y):
+        return max(0.9 * (y - score), 0.1 * (score - y))
+
+    def slope(self, score, y):
+        return -0.9 if y > score else 0.1
+
+
+@pytest.mark.parametrize("loss", ["hinge", Quantile()], ids=repr)
+def test_many_workers_keep_the_serial_fit_where_few_rows_are_near_a_corner(loss):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40_000, 16))
+    y = X @ np.full(16, 1.5) + rng.logistic(size=len(X))
+    if loss == "hinge":
+        y = y > np.quantile(y, 0.98)
+        of_constant = 2 * y.mean()
+    else:
+        y = 30 * y
+        of_constant = mean_pinball_loss(y, np.full(y.size, np.quantile(y, 0.9)), alpha=0.9)
+    given, options = Problem(X, y, loss), {"checkpoints": 1, "backend": Simulator()}
+    serial = run(given, Sequential(), 1, 20, **options).objective
+    assert run(given, CurvatureMerge(), 64, 20, **options).objective < serial + 0.03 * of_constant
+
+
+@pytest.mark.parametrize("rule", [SGD(), SAGA()], ids=repr)
+@pytest.mark.parametrize("epochs", [0.01, 0.3, 1.02])
+@pytest.mark.filterwarnings("ignore:the model fits worse")
+def test_a_run_that_ends_within_an_epoch_merges_every_weight(epochs, rule):
+    given = Problem(*parsgd.make_sparse(4_000, 100_000, 20, seed=5), "hinge", 1e-3)
+    result = run(given, CurvatureMerge(rule=rule), 4, epochs, backend=Simulator())
+    assert result.settings["frequent_weights"] < 50_000
+    assert result.samples == round(4_000 * epochs) and result.objective < given.objective()
+    assert result.history["disagreement"].iloc[-1] == 0
+
+
+@pytest.mark.parametrize("rule", [SGD(), SAGA()], ids=repr)
+def test_an_epoch_with_a_step_of_zero_changes_nothing(rule):
+    def pausing(epochs):
+        return 0.0 if 2 <= epochs < 3 else 0.02
+
+    given = problem(loss="squared")
+    result = run(given, CurvatureMerge(rule=rule), 3, 200, pausing, backend=Simulator())
+    assert result.history["objective"][2] == result.history["objective"][3]
+    best = parsgd.optimum(given).objective
+    assert relative_gap(result, best) < (1e-9 if rule == SAGA() else 1e-2)
 
 
 def test_the_simulator_charges_for_the_merge():
