@@ -16,6 +16,7 @@ from parsgd.problem.gradients import GradientSource
 from parsgd.problem.objective import score_rows, total_loss, write_rows
 from parsgd.problem.risk import Risk, once_per_risk
 from parsgd.problem.row_sums import CompiledRows, RowSums
+from parsgd.problem.unfilled_scores import require_all_scores
 from parsgd.support.threads import in_parts, parts_for
 from parsgd.support.values import is_built_in
 
@@ -27,6 +28,11 @@ class CompiledRisk(Risk):
     knows_curvature = True
     usual_batch = 1
     cheap_writes = 3e8
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        if not is_built_in(type(self.model)):
+            require_all_scores(self)
 
     def source(self) -> GradientSource:
         return CompiledRows(not (is_built_in(type(self.model)) and is_built_in(type(self.loss))))
