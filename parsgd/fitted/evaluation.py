@@ -45,16 +45,21 @@ def metrics_of(problem: Problem, fitted: Predictor) -> dict[str, float]:
 
 
 def _figures(test: HeldOut, predictor: Predictor, blocks: Blocks) -> dict[str, float]:
-    values: dict[Metric, list[Any]] = {m: [] for m in METRICS if m.suits(predictor, test.y)}
-    constant = Scored(np.zeros(0), np.asarray(test.constant), test.y, predictor.classes)
+    weights = test.sample_weight if test.sample_weight.size else np.ones(test.y.size)
+    counts = weights > 0  # the other rows are left out, so that even a NaN of theirs does no harm
+    y, weights = test.y[counts], weights[counts]
+    values: dict[Metric, list[Any]] = {m: [] for m in METRICS if m.suits(predictor, y)}
+    constant = Scored(np.zeros(0), np.asarray(test.constant), y, predictor.classes)
     figures = {}
     with np.errstate(all="ignore"):
         for block, scores in blocks:
-            rows = Scored(scores, predictor.decide(scores), test.y[block], predictor.classes)
+            own, labels = scores[counts[block]], test.y[block][counts[block]]
+            rows = Scored(own, predictor.decide(own), labels, predictor.classes)
             for metric, found in values.items():
                 found.append(metric.of_rows(rows))
         for metric, found in values.items():
-            figures[f"test_{metric.name}"] = metric.of_all(np.concatenate(found))
+            judged = weights[metric.judges(predictor, y)]
+            figures[f"test_{metric.name}"] = metric.of_all(np.concatenate(found), judged)
             if metric.has_baseline:
-                figures[f"baseline_{metric.name}"] = metric.of_all(metric.of_rows(constant))
+                figures[f"baseline_{metric.name}"] = metric.of_all(metric.of_rows(constant), judged)
     return figures

@@ -31,13 +31,17 @@ class Metric:
     def suits(self, predictor: Predictor, y: Array) -> bool:
         raise NotImplementedError
 
+    def judges(self, predictor: Predictor, y: Array) -> Array:
+        """Marks the rows that `of_rows` gives a value for."""
+        return np.ones(y.size, bool)
+
     def of_rows(self, rows: Scored) -> Array:
         """What the figure needs to know about each row."""
         raise NotImplementedError
 
-    def of_all(self, values: Array) -> float:
-        """The figure, from what `of_rows` gave for all the rows."""
-        return float(np.mean(values))
+    def of_all(self, values: Array, weights: Array) -> float:
+        """The figure, from what `of_rows` gave for all the rows, and their sample weights."""
+        return float(np.sum(values * weights) / np.sum(weights))
 
 
 class Accuracy(Metric):
@@ -61,8 +65,8 @@ class RootMeanSquaredError(Metric):
     def of_rows(self, rows: Scored) -> Array:
         return (rows.predictions - rows.y.astype(float)) ** 2
 
-    def of_all(self, values: Array) -> float:
-        return float(np.sqrt(np.mean(values)))
+    def of_all(self, values: Array, weights: Array) -> float:
+        return float(np.sqrt(super().of_all(values, weights)))
 
 
 class LogLoss(Metric):
@@ -72,6 +76,10 @@ class LogLoss(Metric):
 
     def suits(self, predictor: Predictor, y: Array) -> bool:
         return predictor.loss in ("logistic", "softmax")
+
+    def judges(self, predictor: Predictor, y: Array) -> Array:
+        assert predictor.classes is not None
+        return labels.is_known(y, predictor.classes)
 
     def of_rows(self, rows: Scored) -> Array:
         assert rows.classes is not None
@@ -84,7 +92,10 @@ class LogLoss(Metric):
 
 
 class AreaUnderCurve(Metric):
-    """The share of pairs in which the positive row scores above the other. A tie counts half."""
+    """The share of pairs in which the positive row scores above the other. A tie counts half.
+
+    A pair weighs the product of its rows' weights.
+    """
 
     name = "auc"
     higher_is_better = True
@@ -98,10 +109,13 @@ class AreaUnderCurve(Metric):
         margins = rows.scores[:, 0] if rows.scores.shape[1] == 1 else rows.scores @ [-1, 1]
         return np.column_stack([margins, rows.y == rows.classes[1]])
 
-    def of_all(self, values: Array) -> float:
+    def of_all(self, values: Array, weights: Array) -> float:
         margins, positive = values[:, 0], values[:, 1] == 1
         if np.isnan(margins).any():
             return np.nan
-        others, own = np.sort(margins[~positive]), np.sort(margins[positive])
-        beaten = np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right")
-        return float(beaten.mean() / (2 * others.size))
+        distinct, rank = np.unique(margins, return_inverse=True)
+        own, others = (
+            np.bincount(rank[side], weights[side], distinct.size) / weights[side].sum()
+            for side in (positive, ~positive)
+        )
+        return float(np.sum(own * (np.cumsum(others) - others / 2)))

@@ -12,6 +12,7 @@ from parsgd.data.matrix import prepare
 from parsgd.errors import DataError, OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.models import Data
+from parsgd.problem.arguments import check_sample_weight
 from parsgd.problem.risk import Risk
 
 NAME = "the test data"
@@ -20,6 +21,7 @@ NAME = "the test data"
 class HeldOut(NamedTuple):
     data: Data
     y: Array  # the labels as the user gave them
+    sample_weight: Array  # at most 1; empty if all rows weigh the same
     constant: Any  # the best constant prediction for the training rows: a label or their mean
     given: Any  # X before encoding, for a warm start that knows more ids or features
 
@@ -27,11 +29,15 @@ class HeldOut(NamedTuple):
     def prepare(
         cls, test: Any, risk: Risk, encoder: Encoder, classes: Array | None, notes: list[str]
     ) -> "HeldOut":
-        if not isinstance(test, tuple | list) or len(test) != 2:
-            raise OptionError("test must be a pair (X, y); parsgd.load takes a file's name")
+        if not isinstance(test, tuple | list) or len(test) not in (2, 3):
+            raise OptionError(
+                "test must be a pair (X, y), or (X, y, sample_weight); "
+                "parsgd.load takes a file's name"
+            )
         matrix, y = encoder.transform(test[0], NAME), labels.as_labels(test[1], NAME)
         if matrix.shape[0] != y.size:
             raise DataError(f"{NAME} has {matrix.shape[0]:,} rows, but {y.size:,} labels")
+        weights = _weights(test[2] if len(test) == 3 else None, y.size)
         known = None if classes is None else labels.is_known(y, classes)
         if known is not None and risk.data.outputs > 2 and 0 < known.sum() < y.size:
             notes.append(f"{(~known).sum():,} test rows are of unseen classes: counted wrong")
@@ -42,7 +48,22 @@ class HeldOut(NamedTuple):
         # A dense matrix cannot gain features, so the prepared rows serve every model.
         is_plain = encoder.kind == "matrix" and not encoder.sparse
         given = None if is_plain else copy.deepcopy(to_pandas(test[0], NAME))
-        return cls(risk.data._replace(X=prepared.rows), y.copy(), _constant(risk, classes), given)
+        data = risk.data._replace(X=prepared.rows)
+        return cls(data, y.copy(), weights, _constant(risk, classes), given)
+
+    def identity(self) -> list[Array]:
+        """Arrays that differ whenever the test data does."""
+        return [*self.data.X, self.y, self.sample_weight]
+
+
+def _weights(given: Any, rows: int) -> Array:
+    try:
+        weights = check_sample_weight(given, rows)
+    except DataError as error:
+        raise DataError(f"{NAME}: {error}") from None
+    if weights.size and not weights.any():
+        raise DataError(f"{NAME} has a sample_weight of zero for every row")
+    return weights / weights.max(initial=0)  # or their sum could overflow
 
 
 def _constant(risk: Risk, classes: Array | None) -> Any:

@@ -83,9 +83,15 @@ OF_PROBLEM = {
     "model": Declaration(
         str, "linear, mlp or factorization; the command line takes mlp:hidden=128.", _model
     ),
-    "sample_weight": Declaration(None, "A weight for each row's loss.", is_streamed=False),
+    "sample_weight": Declaration(
+        None,
+        "A weight for each row's loss, and for its part in the figures of a holdout.",
+        is_streamed=False,
+    ),
     "dtype": Declaration(str, "float32 (the default) or float64.", _dtype),
-    "test": Declaration(Path, "Data to measure accuracy or RMSE on: a file, or a pair (X, y)."),
+    "test": Declaration(
+        Path, "Data to measure accuracy or RMSE on: a file, (X, y) or (X, y, sample_weight)."
+    ),
     "holdout": Declaration(
         float,
         "A share of the rows to test on, in place of test data.",

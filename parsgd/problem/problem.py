@@ -85,7 +85,7 @@ class Problem:
         model: str | Model = "linear",
         sample_weight: Any = None,
         dtype: Any = "float32",
-        test: tuple[Any, Any] | None = None,
+        test: tuple[Any, Any] | tuple[Any, Any, Any] | None = None,
         holdout: float | None = None,
         standardize: bool = False,
         categorical: Sequence[str | int] = (),
@@ -121,7 +121,7 @@ class Problem:
             if test is not None:
                 raise OptionError("give either test or holdout, not both")
             kept, held = arguments.split_rows(rows, holdout, seed)
-            test = arguments.take_rows(X, held), y[held]
+            test = arguments.take_rows(X, held), y[held], weights[held] if weights.size else None
             X, y = arguments.take_rows(X, kept), y[kept]
             weights = weights[kept] if weights.size else weights
             self._kept = np.isin(np.arange(rows), kept)
@@ -295,7 +295,7 @@ class Problem:
         """A digest that changes with the data, the test data and every option of the objective."""
         options, parts = self._identity()
         digest = hashlib.sha256(repr((options, self.l1) if self.l1 else options).encode())
-        for part in parts + ([*self.held_out.data.X, self.held_out.y] if self.held_out else []):
+        for part in parts + (self.held_out.identity() if self.held_out else []):
             digest.update(np.ascontiguousarray(part).view(np.uint8).data)
         return digest.hexdigest()[:24]
 
