@@ -145,6 +145,7 @@ def build_task(job: Job, variables: Variables, rank: int, *, races: bool = False
         w=variables.w,
         passes=0,
         number=0,
+        earlier=job.resumed.updates,
     )
     is_probed = job.diagnose or rule.has_damping
     running = variables.running

@@ -31,6 +31,13 @@ class Variables(NamedTuple):
     running: Array  # the number of workers that are still in their loop
 
 
+class RuleState(NamedTuple):
+    """What a rule has gathered in a run, and can go on from in another."""
+
+    slots: Array = np.zeros((0, 0))  # slots × weights; those that are left out start at 0
+    updates: int = 0
+
+
 @dataclasses.dataclass(frozen=True)
 class Job(Facts):
     """The facts, the strategy's plan, and all that follows from the two."""
@@ -49,6 +56,7 @@ class Job(Facts):
     gradient_cost: float = 0.0
     straggler: float = 0.0
     row_numbers: Array | None = None  # see `Plan.numbers_per_row`; all workers share them
+    resumed: RuleState = RuleState()  # noqa: RUF009
 
     @classmethod
     def create(cls, facts: Facts, **rest: Any) -> "Job":
@@ -112,6 +120,8 @@ class Job(Facts):
         w[:] = initial
         # Numba cannot index an empty tuple, so a rule without slots gets one empty array.
         slots = tuple(zeros(self.size, self.dtype) for _ in range(self.rule.slots))
+        for slot, earlier in zip(slots, self.resumed.slots, strict=False):
+            slot[:] = earlier
         objective, slopes = self.arrays.objective, np.zeros((0, 0), self.dtype)
         if self.row_numbers is not None:
             slopes = self.row_numbers
@@ -146,6 +156,12 @@ class Job(Facts):
     @property
     def evaluates_server(self) -> bool:
         return self.strategy.has_server and self.plan.evaluated is None
+
+    @property
+    def appliers(self) -> Sequence[int]:
+        """The processes of a round strategy in which the rule makes updates."""
+        is_served = self.strategy.has_server and not self.plan.trains
+        return [self.workers] if is_served else range(self.workers)
 
     def key_of(self, rank: int) -> int:
         """What the random numbers of a process's batches follow from."""

@@ -10,7 +10,7 @@ import numpy as np
 from parsgd.engine.assembly import batches_of, build_task
 from parsgd.engine.batches import LocalBatch, ShownBatch, apply_batch, descend_in_batches
 from parsgd.engine.corrections import STEP_SUM, CorrectedRow, catch_up_all
-from parsgd.engine.job import Job, Variables
+from parsgd.engine.job import Job, RuleState, Variables
 from parsgd.engine.probe import STALENESS_BINS, STALENESS_SUM, NoProbe, Probe
 from parsgd.engine.scale import DIVISOR, ScalePenalty, fold_divisor, resume_at
 from parsgd.engine.task import BLOCK, LIMIT, NEXT, descend
@@ -85,6 +85,10 @@ class LocalSteps:
     def divisor(self) -> float:
         """What the weights must be divided by, if the run has paused within `train`."""
         return float(self._scale.state[DIVISOR])
+
+    def rule_state(self) -> RuleState:
+        updates = int(self._updates[0]) if self._job.in_batches else self.rows
+        return RuleState(np.array(self.task.state.slots), self._job.resumed.updates + updates)
 
     @property
     def step_sum(self) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 
 from parsgd.engine.communicator import DONE, PAUSED, Communicator
 from parsgd.engine.diagnostics import ProcessDiagnostics
-from parsgd.engine.job import Job, Variables
+from parsgd.engine.job import Job, RuleState, Variables
 from parsgd.engine.ledger import Ledger, Progress
 from parsgd.engine.local_steps import LocalSteps
 from parsgd.engine.server import Server
@@ -49,6 +49,9 @@ class Process:
         peer = self._peer
         traffic = self._ledger.traffic()
         return Progress(peer.samples, peer.finished, self.state, traffic, self._local.divisor)
+
+    def rule_state(self) -> RuleState:
+        return self._local.rule_state()
 
     def diagnostics(self) -> ProcessDiagnostics:
         found, comm = ProcessDiagnostics.of(self._local.task), self._comm

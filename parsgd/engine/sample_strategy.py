@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
+
 from parsgd.engine.facts import Curvature, Facts
 from parsgd.engine.job import Job, Variables
 from parsgd.engine.plan import Access, Plan
@@ -49,6 +51,10 @@ class Shared:
     def merged(self, w: Array) -> Array | None:
         """The model for a checkpoint, if that is not just `w`. It must not change the run."""
         return None
+
+    def merged_slots(self, slots: tuple[Array, ...]) -> Array:
+        """A copy of the rule's slots, from which all workers of another run can go on."""
+        return np.array(slots)
 
     def copies(self) -> list[Array]:
         """The arrays that hold weights, and so change with their scale."""

@@ -47,6 +47,7 @@ class State(NamedTuple):
     w: Array
     passes: Index
     number: Index
+    earlier: Index = 0  # the updates of the runs that this one resumes
 
     def during(self, w: Array, passes: Index, number: Index) -> "State":
         """The state for one update of `w`."""
@@ -61,6 +62,7 @@ class State(NamedTuple):
             w,
             passes,
             number,
+            self.earlier,
         )
 
     def weight(self, j: Index) -> Real:
@@ -77,7 +79,7 @@ class State(NamedTuple):
 
     def updates(self) -> Index:
         """The number of updates of these weights that came before this one."""
-        return self.number
+        return self.earlier + self.number
 
     def is_penalised(self, j: Index) -> bool:
         """False for a weight that has no penalty, such as the intercept."""

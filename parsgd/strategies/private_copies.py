@@ -38,6 +38,8 @@ class PrivateCopies(Shared):
         # Other slots, such as Adagrad's, stay private and are never merged.
         shape = job.workers, rule.slots - len(exact)
         self._slots = zero_heads(shape, self._hot, job.dtype, zeros)
+        for k, earlier in enumerate(job.resumed.slots[len(exact) :]):
+            self._slots[:, k, : self._hot] = earlier[: self._hot]
 
     def for_worker(self, task: Task, rank: int) -> tuple[Task, Any]:
         state, hot = task.state, self._hot
@@ -50,6 +52,12 @@ class PrivateCopies(Shared):
     def merged(self, w: Array) -> Array:
         add_pending(self._buffers, w := w.copy())
         return w
+
+    def merged_slots(self, slots: tuple[Array, ...]) -> Array:
+        merged, private = np.array(slots), self._slots[:, :, : self._hot].mean(0)
+        if private.size:
+            merged[:, : self._hot] = private
+        return merged
 
     def copies(self) -> list[Array]:
         return [self._buffers.copies[:, 0], self._buffers.bases[:, 0]]

@@ -21,7 +21,7 @@ from parsgd.backends.processes.mailboxes import BUSY, Mailboxes
 from parsgd.backends.processes.members import RoundMember, SampleMember
 from parsgd.engine.coordination import queue_traffic
 from parsgd.engine.diagnostics import ProcessDiagnostics
-from parsgd.engine.job import Job
+from parsgd.engine.job import Job, RuleState
 from parsgd.engine.sample_strategy import allocate_shared
 from parsgd.engine.scale import reduce_divisor
 from parsgd.engine.strategy import Strategy
@@ -67,7 +67,7 @@ class Processes(Backend):
         machine.require_memory(needed, purpose)
 
     def open(self, job: Job, initial: Array) -> Session:
-        return _Session(job, initial, self.pin)
+        return ProcessSession(job, initial, self.pin)
 
     @staticmethod
     def shutdown() -> None:
@@ -75,7 +75,7 @@ class Processes(Backend):
         pool.shutdown()
 
 
-class _Session(Session):
+class ProcessSession(Session):
     def __init__(self, job: Job, initial: Array, pin: bool) -> None:
         super().__init__()
         self._job = job
@@ -177,6 +177,16 @@ class _Session(Session):
     def _merge_for_checkpoint(self) -> float:
         began, stopped = zip(*self._call("merge_for_checkpoint"), strict=True)
         return max(stopped) - min(began)
+
+    def rule_state(self) -> RuleState:
+        """Where workers each have a state of their own, their mean."""
+        job = self._job
+        if not self._in_rounds:
+            slots = self._shared.merged_slots(self._variables.slots)
+            return RuleState(slots, job.resumed.updates + job.positions(self.samples))
+        found = self._call("rule_state")
+        each, updates = zip(*(found[rank] for rank in job.appliers), strict=True)
+        return RuleState(np.mean(each, 0), max(updates))
 
     def buffers(self, job: Job) -> dict[str, Array]:
         return self._call("buffers")[job.evaluated[0]]

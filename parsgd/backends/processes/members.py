@@ -12,7 +12,7 @@ from parsgd.backends.processes.mailboxes import Mailboxes, SharedMemoryCommunica
 from parsgd.engine.assembly import build_task
 from parsgd.engine.communicator import DONE, PAUSED, Communicator
 from parsgd.engine.diagnostics import ProcessDiagnostics
-from parsgd.engine.job import Job, Variables
+from parsgd.engine.job import Job, RuleState, Variables
 from parsgd.engine.ledger import Progress, Traffic
 from parsgd.engine.process import Process, mean_of_workers
 from parsgd.engine.sample_strategy import Shared, run_loop
@@ -121,6 +121,9 @@ class RoundMember(_Member):
         first, last = (job.size * rank // job.processes for rank in (self._rank, self._rank + 1))
         mean_of_workers(job, self._vectors, first, last, self._vectors[-1])
         return began, time.perf_counter()
+
+    def rule_state(self) -> RuleState:
+        return self._process.rule_state()
 
     def diagnostics(self) -> ProcessDiagnostics:
         return self._process.diagnostics()
