@@ -13,12 +13,10 @@ from parsgd.errors import OptionError, ParsgdWarning, real_number, whole_number
 from parsgd.kernels.compiler import Array
 from parsgd.problem.problem import Problem
 from parsgd.steps.periods import useful_workers
-from parsgd.steps.preconditioning import rescales_columns
-from parsgd.steps.stream import Seen, mean_step, stream_step, with_late_penalty
+from parsgd.steps.stream import Seen
 from parsgd.strategies import BufferedHogwild, CurvatureMerge, Sequential, Strategy
 from parsgd.support.interrupts import raise_interruption
 from parsgd.support.machine import default_cores
-from parsgd.support.notices import without_notes
 from parsgd.support.values import nested_settings, with_settings
 from parsgd.training.launch import check_strategy
 from parsgd.training.options import FEWEST_EPOCHS
@@ -26,7 +24,7 @@ from parsgd.training.result import Result
 from parsgd.training.run import run
 
 # Starting workers takes about a second, in which one core visits about this many values.
-_WORTH_WORKERS = 1e9
+WORTH_WORKERS = 1e9
 _MOST_BUFFERED = 8  # with more workers, BufferedHogwild makes less progress for each row
 _WIDE_BELOW = 16  # values for each weight; merging them all then takes as long as 8 workers' epoch
 
@@ -94,51 +92,8 @@ class ParallelSGD(BaseEstimator):
         self._seen = seen
         return result.weights, result.intercept - (result.weights * center).sum(-1)
 
-    def _train_further(
-        self,
-        X: Any,
-        y: Array,
-        loss: Any,
-        weights: Array,
-        start: tuple[Array, Any],
-        classes: int,
-        seen: Seen,
-    ) -> tuple[Array, Any]:
-        """One pass over a batch from `start`. `seen` includes the batch, and `_seen` does not yet.
-
-        Classes are numbered; regression has 0 of them.
-        """
-        if weights.size and not weights.any():
-            return start
-        center = np.asarray(seen.center if self._centres(X) else 0, X.dtype)
-        X = X - center if self._centres(X) else X
-        if classes and (absent := np.setdiff1d(np.arange(classes), y)).size:
-            # A problem takes its classes from its rows, so each absent one gets a row of weight 0.
-            X = X[np.arange(y.size + absent.size) % y.size]
-            weights = np.append(weights if weights.size else np.ones(y.size), 0.0 * absent)
-            y = np.append(y, absent)
-            padding = absent.size / y.size
-        else:
-            padding = 0.0
-        # A problem scales its weights to a mean of 1, so the step carries the batch's own weight.
-        weight = float((weights.mean() if weights.size else 1.0) / seen.weight)
-        with warnings.catch_warnings(action="ignore", category=ParsgdWarning), without_notes():
-            problem = self._problem(X, y, loss, weights, (1 - padding) / weight)
-        seen.describe_columns(problem.risk)
-        step = stream_step(self.step, self._seen.rows, weight)
-        shifted = start[1] + (start[0] * center).sum(-1)
-        initial = start[0], shifted if self.fit_intercept else np.zeros_like(shifted)
-        result = self._run(problem, X.size, 1, step, initial, self._seen.rows)
-        each = mean_step(step, result.settings["first_step"], problem.rows)
-        steps = seen.rows_missed(self._seen) * each
-        if result.settings["preconditioned"] and rescales_columns(problem.risk, problem.penalty):
-            steps = steps / np.where(seen.squares > 0, np.maximum(seen.squares, problem.l2), 1)
-        coef = with_late_penalty(result.weights, steps / weight, self.l2, self.l1)
-        return coef, result.intercept - (coef * center).sum(-1, float)
-
-    def _problem(self, X: Any, y: Array, loss: Any, weights: Array, factor: float = 1) -> Problem:
-        """The penalties are multiplied by `factor`."""
-        l2, l1 = (factor * real_number(name, getattr(self, name), least=0) for name in ("l2", "l1"))
+    def _problem(self, X: Any, y: Array, loss: Any, weights: Array) -> Problem:
+        l2, l1 = (real_number(name, getattr(self, name), least=0) for name in ("l2", "l1"))
         given = weights if weights.size else None
         return Problem(
             X, y, loss, l2, self.fit_intercept, l1=l1, sample_weight=given, dtype=X.dtype
@@ -168,7 +123,7 @@ class ParallelSGD(BaseEstimator):
         initial: Any = None,
         skip: int = 0,
     ) -> Result:
-        strategy, workers = self._strategy_and_workers(problem, values > _WORTH_WORKERS)
+        strategy, workers = self._strategy_and_workers(problem, values > WORTH_WORKERS)
         seed = int(check_random_state(self.random_state).randint(2**31)) + skip
         with warnings.catch_warnings(action="ignore", category=ParsgdWarning):
             result = run(

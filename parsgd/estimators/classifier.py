@@ -10,14 +10,14 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from parsgd.errors import DataError, OptionError, one_of, real_number
-from parsgd.estimators.base import ParallelSGD
+from parsgd.estimators.incremental import IncrementalSGD
 from parsgd.kernels.compiler import Array
 from parsgd.problem.arguments import check_sample_weight
 from parsgd.steps.stream import Seen
 from parsgd.strategies import Strategy
 
 
-class ParallelSGDClassifier(ClassifierMixin, ParallelSGD):
+class ParallelSGDClassifier(ClassifierMixin, IncrementalSGD):
     """A linear classifier that minimises mean loss + (l2/2)·‖w‖² + l1·‖w‖₁.
 
     `loss` is "logistic" or "hinge". With more than two classes, the first becomes softmax, and the
@@ -90,19 +90,11 @@ class ParallelSGDClassifier(ClassifierMixin, ParallelSGD):
         if first:
             self.coef_, self.intercept_ = np.zeros((outputs, X.shape[1])), np.zeros(outputs)
             self._seen = Seen()
-        seen = self._seen.after(X, weights, self._centres(X))
         if count > 2 and loss == "logistic":
-            start = self.coef_, self.intercept_
-            fits = [self._train_further(X, y, "softmax", weights, start, count, seen)]
+            self._train_further(X, [y], "softmax", weights)
         else:
-            starts = zip(self.coef_, self.intercept_, strict=True)
-            fits = [
-                self._train_further(X, (y == k).astype(int), loss, weights, start, 2, seen)
-                for k, start in enumerate(starts, count - outputs)
-            ]
-        self.coef_ = np.vstack([coef for coef, _ in fits])
-        self.intercept_ = np.hstack([intercept for _, intercept in fits])
-        self._seen = seen
+            against_rest = [(y == k).astype(np.int8) for k in range(count - outputs, count)]
+            self._train_further(X, against_rest, loss, weights)
         return self
 
     def _row_weights(self, y: Array, sample_weight: Any) -> Array:

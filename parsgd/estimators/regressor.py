@@ -6,14 +6,14 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from parsgd.errors import one_of
-from parsgd.estimators.base import ParallelSGD
+from parsgd.estimators.incremental import IncrementalSGD
 from parsgd.kernels.compiler import Array
 from parsgd.problem.arguments import check_sample_weight
 from parsgd.steps.stream import Seen
 from parsgd.strategies import Strategy
 
 
-class ParallelSGDRegressor(RegressorMixin, ParallelSGD):
+class ParallelSGDRegressor(RegressorMixin, IncrementalSGD):
     """Linear regression with the squared loss or a `parsgd.Loss`.
 
     The other arguments are those of `ParallelSGDClassifier`.
@@ -52,10 +52,7 @@ class ParallelSGDRegressor(RegressorMixin, ParallelSGD):
         weights = check_sample_weight(sample_weight, y.size)
         if first:
             self.coef_, self.intercept_, self._seen = np.zeros(X.shape[1]), 0.0, Seen()
-        start = self.coef_, self.intercept_
-        seen = self._seen.after(X, weights, self._centres(X))
-        self.coef_, self.intercept_ = self._train_further(X, y, self.loss, weights, start, 0, seen)
-        self._seen = seen
+        self._train_further(X, [y], self.loss, weights)
         return self
 
     def predict(self, X: Any) -> Array:

@@ -93,6 +93,7 @@ class Problem:
         seed: int = 0,
         name: str = "data",
         _source: dict[str, Any] | None = None,
+        _classes: Array | None = None,  # those of a stream, of which a batch may lack some
     ) -> None:
         began = time.perf_counter()
         given = checked(l2=l2, l1=l1, dtype=dtype, model=model, holdout=holdout, seed=seed)
@@ -113,7 +114,7 @@ class Problem:
         weights = arguments.check_sample_weight(sample_weight, rows)
         loss = "squared" if loss is None and ratings else loss
         needs_labels = not isinstance(loss, str) or loss != "squared"
-        distinct = np.unique(y if needs_labels else y[:3])
+        distinct = np.unique(y if needs_labels else y[:3]) if _classes is None else _classes
         clues = labels.Clues.of(X, given_y)
         chosen = arguments.choose_hypothesis(loss, distinct, given["model"], self.notes, clues)
 

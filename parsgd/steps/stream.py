@@ -10,6 +10,8 @@ from parsgd.kernels.compiler import Array
 from parsgd.kernels.curve import Curve
 from parsgd.problem.risk import Risk
 from parsgd.schedules import Auto, Constant, RunFacts, Schedule, as_schedule
+from parsgd.steps.rule_memory import RuleMemory
+from parsgd.steps.rule_response import Powers
 
 # The step falls like 1 / sqrt(1 + rows so far / this).
 _SLOWING_ROWS = 100
@@ -20,36 +22,66 @@ class Seen(NamedTuple):
     """The rows so far."""
 
     rows: int = 0
-    weight: float = 0.0  # their mean sample weight
+    weight: float = 0.0  # their mean sample weight, as a multiple of `unit`
     columns: ColumnStatistics = ColumnStatistics()
     centres: bool = False  # whether the latest batch was centred
     penalised_until: Any = 0  # for each column, the `rows` after the last batch that touched it
     covariance: Any = 0.0  # about the centre; None if the rows are sparse or wide
+    unit: float = 1.0  # the first batch's largest sample weight, so that no sum overflows
+    memories: tuple[RuleMemory, ...] = ()  # one for each model that is trained by itself
+    worst_loss: float = 0.0  # the largest that zero weights would have had in a batch
 
     @property
     def center(self) -> Any:
-        return self.columns.with_zeros(self.rows).mean if self.centres else 0.0
+        return self.columns.with_zeros(self.rows * self.weight).mean if self.centres else 0.0
 
     @property
     def squares(self) -> Array:
         """The mean squared distance of each column's values from the centre."""
         if self.centres:
-            return self.columns.with_zeros(self.rows).variance
+            return self.columns.with_zeros(self.rows * self.weight).variance
         return self.columns.mean_square
 
     def after(self, X: Any, weights: Array, centres: bool, visits: int = 1) -> "Seen":
         """X is visited so many times. It is dense if it `centres`."""
-        rows = self.rows + visits * X.shape[0]
-        share = (rows - self.rows) / rows
-        weight = self.weight + share * ((weights.mean() if weights.size else 1.0) - self.weight)
-        batch, covariance = ColumnStatistics.of(X, np.full(X.shape[0], visits)), None
-        if self.covariance is not None and not sp.issparse(X) and X.shape[1] <= _MOST_ROTATED:
-            mean = batch.mean if centres else 0.0
+        unit = self.unit if self.rows or not weights.any() else float(weights.max())
+        each = visits * (weights / unit if weights.size else np.full(X.shape[0], 1 / unit))
+        rows, own = self.rows + visits * X.shape[0], float(each.sum())
+        total = self.rows * self.weight + own
+        batch, covariance = ColumnStatistics.of(X, each), None
+        is_narrow = not sp.issparse(X) and X.shape[1] <= _MOST_ROTATED
+        if self.covariance is not None and is_narrow and own:
+            mean, share = batch.mean if centres else 0.0, own / total
             centred, moved = X.astype(float) - mean, mean - self.center
-            products = centred.T @ centred / len(X) + (1 - share) * np.outer(moved, moved)
+            centred *= np.sqrt(each / own)[:, None]
+            products = centred.T @ centred + (1 - share) * np.outer(moved, moved)
             covariance = self.covariance + share * (products - self.covariance)
         until = rows if centres else np.where(batch.mean_square > 0, rows, self.penalised_until)
-        return Seen(rows, weight, self.columns.joined(batch), centres, until, covariance)
+        columns = self.columns.joined(batch)
+        return Seen(rows, total / rows, columns, centres, until, covariance, unit)
+
+    def relative_weight(self, weights: Array) -> float:
+        """The mean of these sample weights, as a multiple of that of all the rows."""
+        return float(np.mean((weights if weights.size else 1.0) / self.unit)) / self.weight
+
+    def of_columns(self, at: Array) -> "Seen":
+        """The same for only these columns."""
+        *columns, until = (x[at] if np.ndim(x) else x for x in self._by_column)
+        return self._replace(columns=ColumnStatistics(*columns), penalised_until=until)
+
+    def with_columns(self, at: Array, later: "Seen", width: int) -> "Seen":
+        """All columns, after a batch that had only those `at`. The arrays are changed in place."""
+        *columns, until = whole = [
+            np.require(x, requirements="W") if np.ndim(x) else np.full(width, x)
+            for x in self._by_column
+        ]
+        for kept, new in zip(whole, later._by_column, strict=True):
+            kept[at] = new
+        return later._replace(columns=ColumnStatistics(*columns), penalised_until=until)
+
+    @property
+    def _by_column(self) -> tuple[Any, ...]:
+        return *self.columns, self.penalised_until
 
     def describe_columns(self, batch: Risk) -> None:
         """Let a batch, which is centred already, be preconditioned as all the rows would be."""
@@ -75,10 +107,15 @@ class _Scaled(Schedule):
         return curve._replace(step=curve.step * self.factor)
 
 
-def stream_step(step: Any, rows: int, weight: float) -> Schedule:
-    """The step for a batch that follows `rows` rows, and weighs `weight` times their mean."""
-    schedule = as_schedule(step)
-    falling = 1.0 if isinstance(schedule, Constant) else (1 + rows / _SLOWING_ROWS) ** -0.5
+def stream_step(step: Any, rows: int, weight: float, rule: Powers) -> Schedule:
+    """The step for a batch that follows `rows` rows, and weighs `weight` times their mean.
+
+    A problem scales its sample weights to a mean of 1, so the step makes up for what that takes
+    from the rule's moves. It falls only as far as they do not fall by themselves.
+    """
+    schedule, weight = as_schedule(step), weight**rule.of_move
+    power = 0.0 if isinstance(schedule, Constant) else np.clip(-0.5 - rule.of_time, -0.5, 0)
+    falling = float((1 + rows / _SLOWING_ROWS) ** power)
     if isinstance(schedule, Auto):
         return Auto(schedule.scale * min(1.0, falling * weight), False, schedule.precondition)
     return _Scaled(schedule, falling * weight)

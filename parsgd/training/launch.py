@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ from parsgd.problem.problem import Problem
 from parsgd.problem.risk import Risk
 from parsgd.problem.shards import NamedShards, divide_rows
 from parsgd.rules import Rule
-from parsgd.schedules import Auto, as_schedule
+from parsgd.schedules import Auto, Schedule, as_schedule
 from parsgd.steps.choice import Steps, steps_for
 from parsgd.steps.preconditioning import Preconditioned, precondition
 from parsgd.training.budget import affordable_epochs, most_epochs, samples_in
@@ -111,17 +112,13 @@ def prepare_launch(
     problem.distribute(workers, options.shards, options.seed, backend.ranks())
     began, schedule = time.perf_counter(), as_schedule(options.step)
     problem.risk.arrays()  # picks up any edit to the user's model or loss
-    changed = None
-    # The norm at which a rule clips is in the user's own variables.
-    automatic = schedule.automatic()
-    if automatic and automatic.precondition and strategy.rule.largest_norm is None:
-        changed = precondition(problem.risk, problem.penalty, strategy.rule, backend.from_reporter)
+    changed = preconditioned(problem, strategy.rule, schedule, backend.from_reporter)
     seconds = problem.preparation_seconds + (time.perf_counter() - began if changed else 0)
     risk = changed.risk if changed else problem.risk
 
     start, warm_start = _start(problem, changed, initial, int(options.seed)), None
     facts = _facts(problem, changed, strategy, workers, options, initial is not None)
-    if initial is not None and automatic:
+    if initial is not None and schedule.automatic():
         warm_start = changed.variables.from_user(start) if changed else start.astype(float)
     steps = steps_for(facts, strategy, schedule, risk, changed is not None, warm_start)
     job = _job(facts, strategy, steps, risk, options, backend)
@@ -132,6 +129,17 @@ def prepare_launch(
     job, moved = placed(job, risk, backend.shares_memory(job.processes))
     seconds += time.perf_counter() - began
     return Launch(problem, options, backend, job, steps, seconds, changed, start, moved)
+
+
+def preconditioned(
+    problem: Problem, rule: Rule, schedule: Schedule, agree: Callable[[Any], Any] = lambda own: own
+) -> Preconditioned | None:
+    """The problem in the variables that a run will train, unless those are the user's."""
+    automatic = schedule.automatic()
+    # The norm at which a rule clips is in the user's own variables.
+    if automatic and automatic.precondition and rule.largest_norm is None:
+        return precondition(problem.risk, problem.penalty, rule, agree)
+    return None
 
 
 def _check_combination(
