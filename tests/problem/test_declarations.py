@@ -13,7 +13,7 @@ def keywords(function):
 
 
 def test_the_signatures_and_docstrings_have_the_declared_options():
-    assert keywords(parsgd.Problem) - {"X", "y", "_source"} == set(OF_PROBLEM)
+    assert keywords(parsgd.Problem) - {"X", "y", "_source", "_classes"} == set(OF_PROBLEM)
     assert (
         set(OF_FILE) <= keywords(parsgd.load) - {"path", "backend", "options"} <= set(DECLARATIONS)
     )
