@@ -88,6 +88,7 @@ from .strategies import (
     Hogwild as Hogwild,
     Locked as Locked,
     Master as Master,
+    Newton as Newton,
     OuterMomentum as OuterMomentum,
     ParameterServer as ParameterServer,
     Ringmaster as Ringmaster,

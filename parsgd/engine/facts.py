@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from parsgd.problem.inverse_counts import entries
 from parsgd.problem.objective import Arrays
 from parsgd.problem.penalty import Penalty
 from parsgd.rules import Rule
+
+if TYPE_CHECKING:  # workers start sooner without SciPy
+    from parsgd.problem.risk import Risk
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Facts:
     rule: Rule
     compressor: Compressor | None
     is_warm: bool  # whether the user has given the first weights
+    # The relative gap at which a strategy that can tell may end; None if it must spend its budget.
+    tolerance: float | None
     arrays: Arrays
     source: GradientSource
     row_scratch_size: int  # what the model needs for one row
@@ -121,6 +126,13 @@ class Curvature:
     def spectrum(self, rank: int) -> Spectrum:
         """The `rank` steepest directions of a linear model, or all if there are few features."""
         raise OptionError("only the linear model has a spectrum")
+
+    def linear_risk(self, asker: str) -> "Risk":
+        """The loss itself, for a strategy that finds the curvature at its own weights."""
+        raise OptionError(
+            f"{asker} needs a compiled model whose scores are linear in its weights; "
+            "use Sequential, Synchronous or Hogwild"
+        )
 
     @property
     def of_row(self) -> float:

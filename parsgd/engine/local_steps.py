@@ -16,6 +16,7 @@ from parsgd.engine.scale import DIVISOR, ScalePenalty, fold_divisor, resume_at
 from parsgd.engine.task import BLOCK, LIMIT, NEXT, descend
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array, bound
+from parsgd.kernels.locks import burn
 from parsgd.problem.gradients import Batches, Gradient
 
 
@@ -128,6 +129,14 @@ class LocalSteps:
         self.rows += rows
         loop()
         self.computing += time.perf_counter() - began
+
+    def timed(self, work: Callable[[], Any], rows: int) -> Any:
+        """The strategy's own work on so many rows, with any artificial cost of their gradients."""
+        began, found = time.perf_counter(), work()
+        if self.task.delay:
+            burn(rows * self.task.delay)
+        self.computing += time.perf_counter() - began
+        return found
 
     def _require_gradients(self) -> None:
         if not self._job.plan.exchanges_gradients:

@@ -52,6 +52,7 @@ class Plan:
     # Given the job and a worker's task, this returns what `train` calls in place of SGD's loop.
     local_loop: Callable[..., Callable[[], None]] | None = None
     penalty_form: str = ""  # what to report, if such a loop has its own way with the penalty
+    own_epochs: int = 0  # if it calls `finish` at `facts.tolerance`: the most that it may need
     numbers_per_row: int = 0  # which such a loop keeps in `task.state.slopes`
     # Given the risk, l2 and those numbers, an objective that is never above the optimum.
     lower_bound: Callable[["Risk", float, Array], float] | None = None

@@ -40,6 +40,11 @@ class Strategy(Value):
         """Whether one more process runs the method `serve`."""
         return hasattr(self, "serve")
 
+    @property
+    def gains_from_rescaling(self) -> bool:
+        """Whether the automatic step may change the variables. A rule clips in the user's own."""
+        return self.rule.largest_norm is None
+
     def plan(self, facts: Facts, curvature: Curvature) -> Plan:
         """Describe the strategy for one run, or raise `OptionError` if it does not suit that."""
         raise NotImplementedError

@@ -1,8 +1,8 @@
 """What the coroutine `work` of a round-based strategy can do, on any back end."""
 
 import pickle
-from collections.abc import Awaitable
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from parsgd.kernels.compiler import Array
 from parsgd.problem.gradients import Gradient
 
 _REAL = np.dtype(np.float32), np.dtype(np.float64)
+
+Found = TypeVar("Found")
 
 
 class Worker(Peer):
@@ -47,6 +49,14 @@ class Worker(Peer):
         """Whether this worker has taken all its steps."""
         self._ledger.require_awaited()
         return self._steps >= self._all_steps
+
+    def finish(self) -> None:
+        """Leave the rest of the budget. All workers must do so together."""
+        self._all_steps = self._steps
+
+    @property
+    def shard_size(self) -> int:
+        return round(self._shard_size * self.importance)
 
     @property
     def local_loop(self) -> Any:
@@ -131,6 +141,26 @@ class Worker(Peer):
         if self.importance != 1:
             gradient[:-1] *= self.importance
         return gradient
+
+    @must_be_awaited
+    async def sweep(self, work: Callable[[], Found]) -> Found:
+        """Return `work()`, a pass of the strategy's own over the shard. It counts as an epoch."""
+        await self._allowed_steps()
+        self._steps += self._steps_per_epoch
+        found: list[Found] = []
+
+        def one_pass(rows: int) -> None:
+            found.append(self._local.timed(work, rows))
+
+        await self._comm.compute(self.shard_size, self._batch_size, one_pass, False)
+        self.samples, self._has_computed = self.samples + self._shard_size, True
+        return found[0] if found else work()  # a simulator skips a shard with no rows
+
+    def calculate(self, work: Callable[[], Found], numbers: float) -> Found:
+        """Return `work()`, which visits no row but computes on so many numbers."""
+        self.spend(numbers)
+        self._has_computed = True
+        return self._local.timed(work, 0)
 
     def apply(self, gradient: Array, read_at: int | None = None) -> None:
         """Apply one update, using the mean over the gradient's rows.

@@ -12,21 +12,21 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from parsgd.errors import OptionError, ParsgdWarning, real_number, whole_number
 from parsgd.kernels.compiler import Array
 from parsgd.problem.problem import Problem
+from parsgd.schedules import as_schedule
 from parsgd.steps.periods import useful_workers
 from parsgd.steps.stream import Seen
-from parsgd.strategies import BufferedHogwild, CurvatureMerge, Sequential, Strategy
+from parsgd.strategies import Strategy
 from parsgd.support.interrupts import raise_interruption
 from parsgd.support.machine import default_cores
 from parsgd.support.values import nested_settings, with_settings
 from parsgd.training.launch import check_strategy
+from parsgd.training.methods import workers_worth_having
 from parsgd.training.options import FEWEST_EPOCHS
 from parsgd.training.result import Result
 from parsgd.training.run import run
 
 # Starting workers takes about a second, in which one core visits about this many values.
-WORTH_WORKERS = 1e9
-_MOST_BUFFERED = 8  # with more workers, BufferedHogwild makes less progress for each row
-_WIDE_BELOW = 16  # values for each weight; merging them all then takes as long as 8 workers' epoch
+_WORTH_WORKERS = 1e9
 
 
 class ParallelSGD(BaseEstimator):
@@ -84,9 +84,12 @@ class ParallelSGD(BaseEstimator):
     def _train(self, X: Any, y: Array, loss: Any, weights: Array) -> tuple[Array, Any]:
         epochs = FEWEST_EPOCHS if self.epochs is None else whole_number("epochs", self.epochs)
         seen = Seen().after(X, weights, self._centres(X), epochs)
-        center = np.asarray(seen.center, X.dtype)
-        problem = self._problem(X - center if self._centres(X) else X, y, loss, weights)
-        result = self._run(problem, X.size * epochs, self.epochs, self.step)
+        # The automatic step centres a copy of its own, and Newton's method needs the exact rows.
+        automatic = as_schedule(self.step).automatic()
+        centres = self._centres(X) and not (automatic and automatic.precondition)
+        center = np.asarray(seen.center if centres else 0, X.dtype)
+        problem = self._problem(X - center if centres else X, y, loss, weights)
+        result = self._run(problem, X.size * epochs)
         if result.message:
             warnings.warn(result.message, ParsgdWarning, stacklevel=3)
         self._seen = seen
@@ -99,36 +102,23 @@ class ParallelSGD(BaseEstimator):
             X, y, loss, l2, self.fit_intercept, l1=l1, sample_weight=given, dtype=X.dtype
         )
 
-    def _strategy_and_workers(self, problem: Problem, is_large: bool) -> tuple[Strategy, int]:
-        strategy, workers = self.strategy, self.workers
-        risk, is_buffered = problem.risk, False
+    def _workers(self, problem: Problem, values: int) -> int:
+        """For a run that will visit at least so many values."""
+        if self.workers is not None:
+            return whole_number("workers", self.workers)
+        strategy = self.strategy and check_strategy(self.strategy)
+        if values <= _WORTH_WORKERS or (strategy and not strategy.parallel):
+            return 1
         if strategy is None:
-            # Only BufferedHogwild keeps the zeros of an L1 penalty, and it never merges the rare
-            # weights of a wide model.
-            is_few = workers is None or whole_number("workers", workers) <= _MOST_BUFFERED
-            is_buffered = problem.l1 > 0 or (is_few and risk.entries < _WIDE_BELOW * risk.size)
-            strategy = BufferedHogwild() if is_buffered else CurvatureMerge()
-        if workers is None and is_large and check_strategy(strategy).parallel:
-            useful = _MOST_BUFFERED if is_buffered else useful_workers(risk.entries, risk.size)
-            workers = max(1, min(useful, default_cores() - strategy.has_server))
-        workers = 1 if workers is None else workers
-        return Sequential() if self.strategy is None and workers == 1 else strategy, workers
+            return min(workers_worth_having(problem), default_cores())
+        useful = useful_workers(problem.risk.entries, problem.risk.size)
+        return max(1, min(useful, default_cores() - strategy.has_server))
 
-    def _run(
-        self,
-        problem: Problem,
-        values: int,  # that the run will visit, at least
-        epochs: int | None,
-        step: Any,
-        initial: Any = None,
-        skip: int = 0,
-    ) -> Result:
-        strategy, workers = self._strategy_and_workers(problem, values > WORTH_WORKERS)
-        seed = int(check_random_state(self.random_state).randint(2**31)) + skip
+    def _run(self, problem: Problem, values: int) -> Result:
+        workers, seed = self._workers(problem, values), check_random_state(self.random_state)
+        arguments = self.strategy, workers, self.epochs, self.step, int(seed.randint(2**31))
         with warnings.catch_warnings(action="ignore", category=ParsgdWarning):
-            result = run(
-                problem, strategy, workers, epochs, step, seed, checkpoints=1, initial=initial
-            )
+            result = run(problem, *arguments, checkpoints=1)
         if result.status == "interrupted":
             raise_interruption()
         if result.status == "diverged":

@@ -7,11 +7,12 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import check_random_state
 
+from parsgd.backends import Processes
 from parsgd.backends.processes.resuming import Relay, Resuming
 from parsgd.data.matrix import as_matrix
 from parsgd.engine.job import RuleState
 from parsgd.errors import OptionError, ParsgdWarning, real_number
-from parsgd.estimators.base import WORTH_WORKERS, ParallelSGD
+from parsgd.estimators.base import ParallelSGD
 from parsgd.kernels.compiler import Array
 from parsgd.problem.problem import Problem
 from parsgd.rules import Rule
@@ -20,8 +21,10 @@ from parsgd.steps.rule_memory import RuleMemory, Units
 from parsgd.steps.rule_response import step_factors
 from parsgd.steps.stream import Seen, mean_step, stream_step, with_late_penalty
 from parsgd.strategies import Strategy
+from parsgd.support.interrupts import raise_interruption
 from parsgd.support.notices import without_notes
 from parsgd.training.launch import check_strategy, preconditioned
+from parsgd.training.methods import first_method
 from parsgd.training.result import Result
 from parsgd.training.run import run
 
@@ -107,12 +110,13 @@ class IncrementalSGD(ParallelSGD):
         memory: RuleMemory | None,
     ) -> _Pass:
         problem = self._batch_problem(batch, y, loss, len(coef))
-        strategy, workers = self._strategy_and_workers(problem, batch.X.size > WORTH_WORKERS)
+        workers = self._workers(problem, batch.X.size)
+        strategy = self.strategy or first_method(problem, workers, Processes())
         rule = check_strategy(strategy).rule
         if memory is None or memory.kind is not type(rule):
             memory = RuleMemory.create(rule, problem.risk, self.coef_.shape[-1])
         step = stream_step(self.step, batch.before.rows, batch.weight, memory.powers)
-        changed = preconditioned(problem, rule, step)
+        changed = preconditioned(problem, strategy, step)
         units = Units(problem.risk, changed.variables if changed else None, batch.weight)
         relay = Relay(memory.recall(batch.columns, units))
 
@@ -124,7 +128,7 @@ class IncrementalSGD(ParallelSGD):
 
         coef, missed = np.atleast_2d(result.weights), batch.after.rows_missed(batch.before)
         steps = missed * mean_step(step, result.settings["first_step"], problem.rows) / batch.weight
-        if changed:
+        if changed and changed.variables.columns:
             squares = batch.after.squares
             steps = steps / np.where(squares > 0, np.maximum(squares, problem.l2), 1)
         if memory.slots.size and missed.any():
@@ -167,7 +171,7 @@ class IncrementalSGD(ParallelSGD):
         with warnings.catch_warnings(action="ignore", category=ParsgdWarning):
             result = run(problem, strategy, workers, epochs, step, seed, **options)
         if result.status == "interrupted":
-            raise KeyboardInterrupt
+            raise_interruption()
         # Momentum from earlier rows can multiply the loss of a few rows that had almost none.
         if result.status == "diverged" and not result.objective <= 10 * self._seen.worst_loss:
             raise OptionError(result.message)

@@ -8,6 +8,7 @@ from parsgd.kernels.compiler import Array, Real, u64
 from parsgd.kernels.exponential import exp, softplus
 from parsgd.kernels.intrinsics import like
 from parsgd.kernels.parts import Part
+from parsgd.models.bends import Bends, SingleBends, SoftmaxBends
 
 
 class Loss(Part):
@@ -15,9 +16,19 @@ class Loss(Part):
 
     # "real": y as given. "binary": -1 or 1. "classes": 0 .. K - 1, with a score for each.
     targets: ClassVar[str] = "real"
-    curvature: ClassVar[float] = 1.0  # the largest second derivative, for the automatic step
+    # The largest second derivative, for the automatic step. For real targets it is measured on the
+    # data, unless a subclass states it.
+    curvature: ClassVar[float] = 1.0
     bounded_slope: ClassVar[bool] = False  # if so, one long row cannot make a run explode
     smooth: ClassVar[bool] = True  # if not, a constant step never comes to rest at its corner
+
+    def __init_subclass__(cls) -> None:
+        """What a parent knows about its second derivative does not hold for another function."""
+        super().__init_subclass__()
+        own = vars(cls).keys()
+        if own & {"value", "slope", "row_value", "row_slopes"}:
+            for name in {"bends", "steepness"} - own:
+                setattr(cls, name, vars(Loss)[name])
 
     def value(self, score: Real, y: Real) -> Real:
         raise NotImplementedError
@@ -33,13 +44,29 @@ class Loss(Part):
         """Replace a row's scores by their weighted slopes."""
         scores[0] = weight * self.slope(scores[0], y)
 
+    def steepness(self, slopes: Array, weight: Real) -> Real:
+        """At most what share of `curvature` a row has near scores with these weighted slopes."""
+        return like(weight, 1)
+
+    def bends(self, slopes: Array, y: Array) -> Bends | None:
+        """Not compiled. The second derivatives of rows with these slopes, if a formula gives them.
+
+        Otherwise they are found from differences.
+        """
+        return None
+
 
 class Squared(Loss):
+    curvature: ClassVar[float] = 1.0
+
     def value(self, score: Real, y: Real) -> Real:
         return 0.5 * (score - y) ** 2
 
     def slope(self, score: Real, y: Real) -> Real:
         return score - y
+
+    def bends(self, slopes: Array, y: Array) -> Bends:
+        return SingleBends(np.broadcast_to(1.0, slopes.shape))
 
     def dual_step(self, dual: Real, score: Real, y: Real, stiffness: Real) -> Real:
         """The row's next dual variable, which tends to its slope.
@@ -65,6 +92,13 @@ class Logistic(Loss):
         if margin > 50:  # a slope under 2e-22 changes nothing, and subnormals are slow
             return like(score, 0)
         return -y / (like(score, 1) + exp(margin))
+
+    def steepness(self, slopes: Array, weight: Real) -> Real:
+        return min(like(weight, 1), like(weight, 4) * abs(slopes[0]) / weight)
+
+    def bends(self, slopes: Array, y: Array) -> Bends:
+        miss = np.abs(slopes)
+        return SingleBends(miss * (1 - miss))
 
     def dual_step(self, dual: Real, score: Real, y: Real, stiffness: Real) -> Real:
         miss, one = -y * dual, like(score, 1)
@@ -127,6 +161,17 @@ class Softmax(Loss):
         for k in range(scores.size):
             scores[k] *= weight / total
         scores[u64(y)] -= weight
+
+    def steepness(self, slopes: Array, weight: Real) -> Real:
+        miss = like(weight, 0)
+        for slope in slopes:
+            miss = max(miss, -slope)
+        return min(like(weight, 1), like(weight, 4) * miss / weight)
+
+    def bends(self, slopes: Array, y: Array) -> Bends:
+        chances = slopes.copy()
+        chances[np.arange(y.size), y.astype(np.intp)] += 1
+        return SoftmaxBends(chances)
 
 
 LOSSES: dict[str, Loss] = {

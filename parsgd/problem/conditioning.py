@@ -8,6 +8,7 @@ from parsgd.kernels.compiler import Array
 from parsgd.kernels.rows import DenseRows
 from parsgd.models.losses import Squared
 from parsgd.problem.risk import Risk, once_per_risk
+from parsgd.problem.score_units import own_units
 from parsgd.support.values import is_built_in
 
 _ENTRIES_AT_ONCE = 1 << 22
@@ -32,8 +33,8 @@ def needs(risk: Risk) -> tuple[str, ...]:
     is_far = risk.data.intercept and abs(risk.mean_target - risk.objective.offset) > 3 * spread
     is_unsuited = not risk.model.suits_targets(risk.sizes) or tail_curvature(risk) > 1
     found = {
-        COLUMNS: are_uneven(risk),
-        TARGETS: is_far or (type(risk.loss) is Squared and is_unsuited),
+        COLUMNS: risk.bends is not None or are_uneven(risk),
+        TARGETS: is_far or bool(own_units(risk)) or (type(risk.loss) is Squared and is_unsuited),
         ROWS: risk.longest_square > (30 if risk.loss.bounded_slope else 12) * risk.mean_square,
     }
     return tuple(name for name, is_needed in found.items() if is_needed)
@@ -83,7 +84,7 @@ def column_moments(risk: Risk, centred: bool, rows: Array | None = None) -> Mome
         return risk.known_moments
     rows = np.arange(risk.objective.y.size) if rows is None else rows
     weights, stored = (
-        risk.objective.sample_weight,
+        risk.curvature_weights,
         ColumnStatistics(*np.zeros((3, risk.data.features))),
     )
     for block in row_blocks(risk, rows):

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parsgd.kernels.compiler import Array, kernel
-from parsgd.kernels.faults import pointing_at_users_line
+from parsgd.kernels.compiler import Array
 from parsgd.models.losses import Hinge, Logistic, Softmax, Squared
-from parsgd.problem.objective import Objective
+from parsgd.problem.expansion import RowLosses
 from parsgd.problem.risk import Risk, once_per_risk
 
 
@@ -34,28 +33,54 @@ def best_constant(risk: Risk) -> BestConstant:
     return BestConstant(scores, max(0.0, float(-(shares * logs).sum())))
 
 
-@kernel
-def _loss_of_constant(objective: Objective, scores: Array) -> float:
-    total = 0.0
-    for i in range(objective.y.size):
-        total += objective.weight(i) * objective.loss.row_value(scores, np.float64(objective.y[i]))
-    return total
+class AtConstant:
+    """Means over the rows, when all their scores are one number."""
+
+    def __init__(self, risk: Risk) -> None:
+        self._risk, self._losses = risk, RowLosses(risk.loss, risk.dtype)
+        self._y, self._weights = risk.objective.y.astype(float), risk.objective.sample_weight
+
+    def _scores(self, score: float) -> Array:
+        return np.full((self._y.size, self._risk.data.outputs), score, float)
+
+    def _mean(self, values: Array) -> float:
+        with np.errstate(all="ignore"):
+            total = (values * self._weights if self._weights.size else values).sum()
+        return float(self._risk.total(float(total))) / self._risk.rows
+
+    def mean_loss(self, score: float) -> float:
+        found = self._mean(self._losses.values(self._scores(score), self._y))
+        return float(np.nan_to_num(found, nan=np.inf))
+
+    def mean_slope(self, score: float) -> float:
+        return self._mean(self._losses.slopes(self._scores(score), self._y)[:, 0])
+
+    def typical_slope(self, score: float) -> float:
+        """The root mean square."""
+        return float(
+            self._mean(self._losses.slopes(self._scores(score), self._y)[:, 0] ** 2) ** 0.5
+        )
 
 
 def _by_search(risk: Risk) -> BestConstant:
     """For a loss of the user's own. All outputs get the same score."""
     from scipy import optimize
 
-    def loss(score: float) -> float:
-        with pointing_at_users_line():
-            total = _loss_of_constant(risk.objective, np.full(risk.data.outputs, score, float))
-        return float(np.nan_to_num(risk.total(total) / risk.rows, nan=np.inf))
-
+    loss, outputs = AtConstant(risk).mean_loss, risk.data.outputs
     # The score may be on the targets' scale, or on that of a link such as the logarithm.
-    reach = max(10.0, abs(risk.mean_target) + 3 * risk.sizes.target)
-    grid = np.sinh(np.linspace(-1, 1, 21) * np.arcsinh(reach))
-    k = int(np.argmin([loss(score) for score in grid]))
-    bounds = grid[max(k - 1, 0)], grid[min(k + 1, grid.size - 1)]
+    reach = max(30.0, abs(risk.mean_target) + 30 * risk.sizes.target)
+    near_targets = risk.mean_target + risk.sizes.target * np.array([-10, -3, -1, 0, 1, 3, 10])
+    grid = np.union1d(np.sinh(np.linspace(-1, 1, 21) * np.arcsinh(reach)), near_targets)
+    losses = [loss(score) for score in grid]
+    if min(losses[0], losses[-1]) <= min(losses):
+        # A ranking loss falls for ever as all scores rise, which no model of differences can do.
+        return BestConstant(np.zeros(outputs), loss(0.0))
+    k = int(np.argmin(losses))
+    below, above = grid[k - 1] - grid[k], grid[k + 1] - grid[k]
     with np.errstate(all="ignore"):
-        found = optimize.minimize_scalar(loss, bounds=bounds, options={"maxiter": 25})
-    return BestConstant(np.full(risk.data.outputs, found.x), float(found.fun))
+        found = optimize.minimize_scalar(
+            lambda offset: loss(grid[k] + offset),
+            bounds=(below, above),
+            options={"maxiter": 60, "xatol": 1e-6 * min(risk.sizes.target, above - below)},
+        )
+    return BestConstant(np.full(outputs, grid[k] + found.x), float(found.fun))

@@ -17,13 +17,16 @@ class Objective(NamedTuple):
     sample_weight: Array  # mean 1; empty if all rows weigh the same
     offset: Real
     row_squares: Array  # each row's weighted squared norm; empty unless steps are to be capped
+    # In changed variables, the loss sees offset + unit · score, and its slope counts `gain` times.
+    unit: Real
+    gain: Real
 
     def weight(self, i: Index) -> Real:
         return self.sample_weight[u64(i)] if self.sample_weight.size else like(self.y, 1)
 
     def score(self, w: Array, i: Index, scratch: Array) -> None:
         self.model.forward(self.data, w, u64(i), scratch)
-        scratch[0] += self.offset
+        scratch[0] = self.offset + self.unit * scratch[0]
 
     def read(self, w: Array, i: Index, scratch: Array) -> None:
         """Leave row i's slopes in the scratch."""
@@ -36,10 +39,15 @@ class Objective(NamedTuple):
         `reach` is the step times the curvature per squared norm. A step that would take the row
         past its own minimum is shortened to end there. This stops once the step is small enough.
         """
-        weight = self.model.capped(scratch, self.weight(i), reach)
+        weight = self.gain * self.model.capped(scratch, self.weight(i), reach)
+        slopes = scratch[: self.data.outputs]
+        self.loss.row_slopes(slopes, self.y[u64(i)], weight)
         if self.row_squares.size:
-            weight /= max(like(weight, 1), like(weight, reach) * self.row_squares[u64(i)])
-        self.loss.row_slopes(scratch[: self.data.outputs], self.y[u64(i)], weight)
+            overshoot = like(weight, reach) * self.row_squares[u64(i)]
+            if overshoot > 1:
+                overshoot = max(like(weight, 1), overshoot * self.loss.steepness(slopes, weight))
+                for k in range(slopes.size):
+                    slopes[k] /= overshoot
         self.model.backward(self.data, w, u64(i), scratch)
 
     def write(self, rule: Any, w: Array, i: Index, scratch: Array) -> None:

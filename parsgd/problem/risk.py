@@ -142,11 +142,16 @@ class Risk(abc.ABC):
         """Advice if a run's mean loss shows a failure that is typical of this kind of model."""
         return ""
 
+    sizes: Sizes
+    mean_target: float
     is_sharded = False
     # Those of all the columns so far, if the rows are only a batch from a stream.
     known_moments: Moments | None = None
     known_covariance: Array | None = None
     extra_curvature = 1.0  # a factor on the model's own estimate
+    # Each row's second derivative at some weights, as a share of the largest that the loss has.
+    # Without them, every row counts as bending that much.
+    bends: Array | None = None
 
     def __init__(
         self,
@@ -176,7 +181,9 @@ class Risk(abc.ABC):
 
         self._measure_rows(y, sample_weight, prepared.squares, data.intercept)
         offset = self.dtype.type(model.offset(self.mean_target))
-        objective = self._current(Objective(None, None, data, y, sample_weight, offset, y[:0]))
+        one = self.dtype.type(1)
+        objective = Objective(None, None, data, y, sample_weight, offset, y[:0], one, one)
+        objective = self._current(objective)
         counts = model.counts(data, self.rows, prepared.counts)
         if counts is None:
             counts = self.total(count_writes(objective, self.size, self.scratch_size))
@@ -184,6 +191,33 @@ class Risk(abc.ABC):
         self._arrays = Arrays(objective, inverse_counts, counts)
         self.bins = blocks.bins_for(objective, self.size)
         self.entries = float(counts.sum(dtype=np.uint64))  # the weights that an epoch writes
+
+    def with_bends(self, bends: Array) -> Self:
+        """The same rows, from which new variables and steps will follow for this curvature."""
+        other = copy.copy(self)
+        other.bends = bends
+        return other
+
+    @property
+    def curvature_weights(self) -> Array:
+        """What each row counts for in the Hessian. It is empty if all count alike."""
+        weights = self.objective.sample_weight
+        if self.bends is None:
+            return weights
+        return self.bends * weights if weights.size else self.bends
+
+    @property
+    def mean_bend(self) -> float:
+        if self.bends is None:
+            return 1.0
+        return float(self.total(float(self.curvature_weights.sum()))) / self.rows
+
+    def standardise_scores(self, center: float, unit: float, gain: float, spread: float) -> None:
+        """Let the loss see center + unit · score. The model's scores must then vary by `spread`."""
+        offset, unit, gain = (self.dtype.type(number) for number in (center, unit, gain))
+        objective = self.objective._replace(offset=offset, unit=unit, gain=gain)
+        self._arrays = self._arrays._replace(objective=objective)
+        self.mean_target, self.sizes = 0.0, self.sizes._replace(target=spread)
 
     def allow_for_change(self, penalty_factors: Array, squares: Array) -> None:
         """Give each weight its own penalty, and keep each row's squared norm to cap its step."""
@@ -249,7 +283,8 @@ class Risk(abc.ABC):
         slope = float(spread) if type(self.loss) is Squared else 1.0
         self.sizes = Sizes(self.rows, mean(lambda at: squares[at]), float(spread), slope)
         # Each row counts by its weight, so a few rows that make up much of the loss set the step.
-        self.mean_square = mean(lambda at: weighted(length(at), at)) or 1.0
+        bends = np.broadcast_to(1.0, y.size) if self.bends is None else self.bends
+        self.mean_square = mean(lambda at: weighted(length(at) * bends[at], at)) or 1.0
         self.longest_square = self.largest(max((length(at).max() for at in pieces), default=0.0))
         # The automatic step is derived from `row_square`. Where a long row could make the run
         # explode, it gives such rows more weight, and keeps the step stable for the longest.

@@ -35,6 +35,8 @@ def are_correlated(risk: Risk) -> bool:
     columns = common_columns(risk)
     if not 2 <= columns.size <= MOST_COLUMNS or is_like_text(risk):
         return False
+    if risk.bends is not None:  # a sample would miss the few rows that may bend
+        return True
     rows = risk.sampled_rows(least=_ROWS_PER_COLUMN * columns.size)
     center = column_moments(risk, risk.data.intercept, rows).center[columns]
     _, sizes, _, noise = _spectrum(risk, columns, center, rows, 0.0)
@@ -63,7 +65,7 @@ def _covariance(
     risk: Risk, columns: Array, center: Array, rows: Array, basis: Array | None = None
 ) -> Array:
     """That of the columns, or of their combinations in `basis`."""
-    weights, products, total = risk.objective.sample_weight, 0.0, 0.0
+    weights, products, total = risk.curvature_weights, 0.0, 0.0
     for block in row_blocks(risk, rows):
         X = risk.matrix(block)
         X = (X[:, columns].toarray() if sp.issparse(X) else X) - center

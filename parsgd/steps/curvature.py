@@ -12,20 +12,47 @@ import scipy.sparse as sp
 from parsgd.engine.facts import Curvature, Facts, Spectrum
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.faults import pointing_at_users_line
+from parsgd.models import Model
 from parsgd.models.linear import Linear, Multinomial
+from parsgd.problem.jacobian import Jacobian, has_linear_scores
 from parsgd.problem.objective import SquareSum, write_score_gradients
 from parsgd.problem.risk import Risk, once_per_risk
 from parsgd.steps.spectrum import find_spectrum
+from parsgd.support.values import is_built_in
 
 
 def curvature_per_square(risk: Risk, warm_start: Array | None) -> float:
     """A row's curvature, for each unit of its squared norm."""
     model = risk.model
     sensitivity = model.sensitivity(risk.data, risk.sizes)
+    if type(model).sensitivity is Model.sensitivity and not is_built_in(type(model)):
+        sensitivity = _sensitivity_on_the_way(risk)
     if warm_start is not None and not model.linear and not model.caps_steps:
         # A model's own estimate is for its own start. Trained weights on other rows may be steeper.
         sensitivity = max(sensitivity, 2 * _measured_sensitivity(risk, warm_start))
     return risk.loss.curvature * sensitivity * risk.extra_curvature
+
+
+@once_per_risk
+def _sensitivity_on_the_way(risk: Risk) -> float:
+    """For a model that states none, whose columns may be ids and say nothing about its gradient.
+
+    It is measured at the start, and as far from there as makes the scores vary like the targets.
+    """
+    rows, start = risk.sampled_rows().astype(np.uint32), risk.initial(0).astype(float)
+    jacobian = Jacobian(risk.objective, risk.scratch_size, start)
+    noise, before = (
+        np.random.default_rng(0).standard_normal(risk.size),
+        jacobian.scores(start, rows),
+    )
+    with np.errstate(all="ignore"):
+        for size in risk.sizes.target * 2.0 ** np.arange(-40, 21):
+            moved = np.square(jacobian.scores(w := start + size * noise, rows) - before)
+            if not risk.total(moved.sum()) < risk.sizes.target**2 * risk.total(moved.size):
+                break
+        found = np.fmax(_measured_sensitivity(risk, start), _measured_sensitivity(risk, w))
+    # A power of 2, so that a model that is linear in its columns gets the step of parsgd's own.
+    return float(2 ** np.round(np.log2(found))) if 0 < found < np.inf else 1.0
 
 
 def _measured_sensitivity(risk: Risk, w: Array) -> float:
@@ -40,6 +67,9 @@ class CurvatureOfRows(Curvature):
         super().__init__(factor * square, lambda: factor * _top_eigenvalue(risk))
         self._risk, self._facts = risk, facts
         self.spectrum_seconds: float | None = None
+
+    def linear_risk(self, asker: str) -> Risk:
+        return self._risk if has_linear_scores(self._risk) else super().linear_risk(asker)
 
     def spectrum(self, rank: int) -> Spectrum:
         if type(self._risk.model) not in (Linear, Multinomial):
@@ -68,7 +98,7 @@ def _top_eigenvalue(risk: Risk) -> float:
     """The largest eigenvalue of the mean of x·xᵀ, by power iteration on a sample of the rows."""
     pick, intercept = risk.sampled_rows(), 1.0 if risk.data.intercept else 0.0  # its feature
     X, count = sp.csr_array(risk.matrix(pick)), risk.total(pick.size)
-    weights = risk.objective.sample_weight
+    weights = risk.curvature_weights
     weight = weights[pick] if weights.size else 1.0
     v = np.empty(risk.data.features + 1)
     v[np.append(risk.renumbering, -1)] = np.random.default_rng(0).random(v.size)

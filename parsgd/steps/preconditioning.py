@@ -18,6 +18,7 @@ from parsgd.kernels.rows import DenseRows
 from parsgd.problem.conditioning import TARGETS, needs, tail_curvature
 from parsgd.problem.constant import best_constant
 from parsgd.problem.risk import Risk
+from parsgd.problem.score_units import own_units
 from parsgd.rules import Rule
 from parsgd.steps.changed_rows import changed_rows
 from parsgd.steps.variables import ChangeOfVariables, can_rotate, can_scale_targets
@@ -74,7 +75,10 @@ def _first_that_is_equivalent(risk: Risk, penalty: Penalty) -> Preconditioned:
         if is_built_in(type(risk.model)) or _is_equivalent(risk, changed, variables):
             break
     constant = (best_constant(risk).scores - variables.target_center) / variables.target_scale
-    return Preconditioned(changed, variables, constant - changed.objective.offset)
+    is_centred = variables.target_center or variables.target_scale != 1
+    return Preconditioned(
+        changed, variables, constant - (0 if is_centred else risk.objective.offset)
+    )
 
 
 def _in_new_variables(risk: Risk, variables: ChangeOfVariables) -> Risk:
@@ -86,13 +90,18 @@ def _in_new_variables(risk: Risk, variables: ChangeOfVariables) -> Risk:
         row_squares(rows.values, _row_starts(risk, rows), squares)
     else:
         squares[:] = np.diff(_row_starts(risk, rows))
-    y = (objective.y.astype(np.float64) - variables.target_center) / variables.target_scale
+    center, unit, own = variables.target_center, variables.target_scale, own_units(risk)
+    # Only the squared loss is the same function of rescaled targets. Others keep the user's.
+    y = objective.y if own else (objective.y.astype(np.float64) - center) / unit
     changed = copy.copy(risk)  # on MPI, it keeps the numbers of this rank's rows
     changed.model = risk.model.for_targets_divided_by(variables.target_scale)
     prepared = Prepared(rows, counts, risk.renumbering, squares)
     data, targets = risk.data._replace(X=rows), y.astype(risk.dtype)
     changed.set_rows(data, prepared, targets, objective.sample_weight)
-    changed.extra_curvature = tail_curvature(changed)
+    changed.extra_curvature = own.tail if own else tail_curvature(changed)
+    if own:
+        offset = center if unit != 1 or center else objective.offset
+        changed.standardise_scores(offset, unit, 1 / (own.curvature * unit), own.unit / unit)
     changed.allow_for_change(variables.penalty_factors(), squares)
     return changed
 
@@ -107,5 +116,6 @@ def _row_starts(risk: Risk, rows: Any) -> Array:
 def _is_equivalent(risk: Risk, changed: Risk, variables: ChangeOfVariables) -> bool:
     noise = np.random.default_rng(0).standard_normal(risk.size)
     v = changed.initial(0) + noise / np.sqrt(changed.mean_square)
-    ours, theirs = changed.value(v) * variables.target_scale**2, risk.value(variables.to_user(v))
+    factor = 1.0 if own_units(risk) else variables.target_scale**2
+    ours, theirs = changed.value(v) * factor, risk.value(variables.to_user(v))
     return bool(np.isclose(ours, theirs, rtol=1e-4, atol=0))

@@ -101,12 +101,12 @@ def _mean_squares(risk: Risk) -> Array:
 
 def _sample(risk: Risk, width: int) -> Any:
     """Some rows, scaled so that XᵀX, summed over all processes, is the mean of their x·xᵀ."""
-    rows, weights = risk.sampled_rows(least=_SAMPLED_ROWS), risk.objective.sample_weight
+    rows, weights = risk.sampled_rows(least=_SAMPLED_ROWS), risk.curvature_weights
     X = risk.matrix(rows)[:, : width - 1]
     ones = np.full((rows.size, 1), 1.0 if risk.data.intercept else 0.0)
     X = sp.hstack([sp.csr_array(ones), X], "csr") if sp.issparse(X) else np.hstack([ones, X])
     shares = weights[rows].astype(float) if weights.size else np.ones(rows.size)
-    return sp.diags_array(np.sqrt(shares / (risk.total(shares.sum()) or 1))) @ X
+    return sp.diags_array(np.sqrt(shares * risk.mean_bend / (risk.total(shares.sum()) or 1))) @ X
 
 
 def _steepest(risk: Risk, X: Any, penalty: Array, count: int) -> Array:

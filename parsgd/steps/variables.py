@@ -1,4 +1,4 @@
-"""A change of variables under which the columns, and a squared loss's targets, are standardised.
+"""A change of variables under which the columns, and the scores of real targets, are standardised.
 
 Training on z = (x − center) / scale with the weights v = scale · w gives the same scores, if a bias
 takes up the centring. The penalty on v is then l2 / scale², so the objective stays the user's.
@@ -14,7 +14,9 @@ from parsgd.engine.penalty import Penalty
 from parsgd.kernels.compiler import Array
 from parsgd.models.losses import Squared
 from parsgd.problem.conditioning import column_moments
+from parsgd.problem.constant import best_constant
 from parsgd.problem.risk import Risk
+from parsgd.problem.score_units import ScoreUnits, own_units
 from parsgd.steps.correlation import Rotation, are_correlated, find_rotation
 
 _NONE = np.zeros(0, np.intp)
@@ -54,16 +56,17 @@ class Columns(NamedTuple):
     scale: Array
 
     @classmethod
-    def create(cls, risk: Risk, penalty: Penalty, centred: bool) -> "Columns":
+    def create(cls, risk: Risk, penalty: Penalty, centred: bool, units: ScoreUnits) -> "Columns":
         center, spread = column_moments(risk, centred)
         # A column may be so small that the penalty holds its weight at 0. Enlarging it further
         # would only add noise to the other weights.
         # The penalties are taken as they would be for targets with a spread of 1.
-        unit = risk.sizes.target ** (risk.model.target_exponents.get("weights", 1) - 1)
-        least = unit * max(np.sqrt(penalty.l2), 1e-3 * penalty.l1 / risk.sizes.target)
+        l2, l1 = (each / units.curvature / risk.mean_bend for each in (penalty.l2, penalty.l1))
+        unit = units.unit ** (risk.model.target_exponents.get("weights", 1) - 1)
+        least = unit * max(np.sqrt(l2), 1e-3 * l1 / units.unit)
         scale, rotation = np.where(spread > 0, np.maximum(spread, least), 1.0), None
         if can_rotate(risk, penalty):
-            rotation = find_rotation(risk, center, penalty.l2)
+            rotation = find_rotation(risk, center, l2)
             scale[rotation.columns] = rotation.scale
         return cls(center, rotation, scale)
 
@@ -74,7 +77,9 @@ def can_rotate(risk: Risk, penalty: Penalty) -> bool:
 
 
 def can_scale_targets(risk: Risk) -> bool:
-    return type(risk.loss) is Squared and bool(risk.model.target_exponents)
+    return (type(risk.loss) is Squared or bool(own_units(risk))) and bool(
+        risk.model.target_exponents
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,7 +89,8 @@ class ChangeOfVariables:
     layout: Layout
     columns: Columns | None
     target_center: float
-    target_scale: float  # the objective of v is the user's divided by the square of this
+    target_scale: float
+    curvature: float  # the objective of v is the user's, divided by this and by target_scale²
     scale: Array  # v = scale · w, apart from the centring and the rotation
     shift: float  # what the intercepts gain from the centring of the targets
     penalty_scale: float  # l2 is multiplied by its square, so that an even penalty stays even
@@ -94,18 +100,22 @@ class ChangeOfVariables:
         cls, risk: Risk, penalty: Penalty, columns: bool = True, targets: bool = True
     ) -> "ChangeOfVariables":
         layout, scale, changed = Layout.of(risk), np.ones(risk.size), None
+        own = own_units(risk)
+        units = own or ScoreUnits(risk.sizes.target, 1.0, 1.0)
         if columns and layout.inputs.size:
-            changed = Columns.create(risk, penalty, layout.biases.size > 0)
+            changed = Columns.create(risk, penalty, layout.biases.size > 0, units)
             scale[layout.inputs] = changed.scale
         center, spread, shift = 0.0, 1.0, 0.0
         exponents = risk.model.target_exponents
         if targets and can_scale_targets(risk) and exponents.keys() <= layout.parts.keys():
-            center, spread = float(risk.objective.offset), risk.sizes.target
-            shift = risk.mean_target - center if layout.intercepts.size else 0.0
+            center, spread = float(risk.objective.offset), units.unit
+            shift = float(best_constant(risk).scores[0]) - center if layout.intercepts.size else 0.0
             for name, exponent in exponents.items():
                 scale[layout.parts[name]] /= spread**exponent
         penalty_scale = spread ** (exponents.get("weights", 1) - 1)
-        return cls(layout, changed, center + shift, spread, scale, shift, penalty_scale)
+        return cls(
+            layout, changed, center + shift, spread, units.curvature, scale, shift, penalty_scale
+        )
 
     @property
     def rotation(self) -> Rotation | None:
@@ -147,7 +157,8 @@ class ChangeOfVariables:
     def penalty(self, of_user: Penalty) -> Penalty:
         """The penalty on v, apart from the `penalty_factors`."""
         l2, l1 = of_user.l2 * self.penalty_scale**2, of_user.l1 * self.penalty_scale
-        return dataclasses.replace(of_user, l2=l2, l1=l1 / self.target_scale)
+        l2, l1 = l2 / self.curvature, l1 / self.curvature / self.target_scale
+        return dataclasses.replace(of_user, l2=l2, l1=l1)
 
     def penalty_factors(self) -> Array:
         """What l2 is multiplied by for each entry of v. The limit keeps float32 finite."""

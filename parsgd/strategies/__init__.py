@@ -17,6 +17,7 @@ from parsgd.strategies.gradient_descent import GradientDescent
 from parsgd.strategies.hogwild import Hogwild
 from parsgd.strategies.locked import Locked
 from parsgd.strategies.master import Master
+from parsgd.strategies.newton.strategy import Newton
 from parsgd.strategies.outer_momentum import OuterMomentum
 from parsgd.strategies.parameter_server import ParameterServer
 from parsgd.strategies.ringmaster import Ringmaster

@@ -1,9 +1,11 @@
 """Shares a pass over the data among threads. The kernels release the GIL."""
 
+import contextlib
+import functools
 import itertools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from parsgd.support import machine
 
@@ -25,3 +27,16 @@ def in_parts(work: Callable[[int, int], Found], size: int, parts: int) -> list[F
 def parts_for(entries: float, most: int = 256) -> int:
     """It does not depend on the number of cores, so neither does the rounding of a sum."""
     return min(most, 1 << max(0, int(entries // ENTRIES_PER_PART).bit_length() - 1))
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    import scipy.linalg  # noqa: F401  (it brings a BLAS of its own)
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
+
+
+def one_blas_thread() -> contextlib.AbstractContextManager[Any]:
+    """More would give one worker several cores, and would go on spinning beside the others."""
+    return _thread_pools().limit(limits=1, user_api="blas")

@@ -17,10 +17,7 @@ _MOST_MESSAGES, _MOST_EPOCHS = 16_000, 20_000
 
 
 def grows_for_small_data(options: Options) -> bool:
-    """False if the user has set the run's length, or has made its epochs dear."""
-    has_own_end = options.epochs is not None or options.can_converge or options.is_timed
-    is_dear = options.gradient_cost or options.straggler or options.average_from is not None
-    return not (has_own_end or is_dear)
+    return options.leaves_length_open and not options.can_converge
 
 
 def samples_in(epochs: float, rows: int) -> int:
@@ -38,6 +35,8 @@ def affordable_epochs(
     facts: Facts, strategy: Strategy, plan: Plan, cheap_writes: float, options: Options
 ) -> float:
     """The epochs that the data needs, or fewer if the extra ones would take long."""
+    if plan.own_epochs and options.epochs is None and not options.is_timed:
+        return plan.own_epochs
     if not grows_for_small_data(options):
         return options.budget
     epochs = min(facts.epochs, cheap_writes / max(1.0, facts.work_per_row * facts.rows))

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from parsgd.engine.job import Job
 from parsgd.training.budget import samples_in
 from parsgd.training.options import Options
 
@@ -44,14 +45,15 @@ def _spaced(samples: int, count: int, spacing: str, rows: int) -> Iterator[int]:
     return iter(np.minimum(distinct, samples - ranks[::-1]).tolist())
 
 
-def pauses(rows: int, epochs: float, options: Options) -> Iterator[tuple[int, set[str]]]:
+def pauses(job: Job, options: Options) -> Iterator[tuple[int, set[str]]]:
     """The positions at which the run pauses, in order, each with the actions that are due."""
+    rows, epochs = job.rows, job.epochs
     # A run that has only a time limit takes its checkpoints from `deadlines` instead.
     count = 1 if options.is_timed else options.checkpoints
     if count is None and options.spacing == "log":
         count = _LOG_SPACED_CHECKPOINTS
-    if count is None and epochs > options.budget:  # the extra epochs of small data are very short
-        count = int(options.budget)
+    if count is None and epochs > options.budget and not job.plan.own_epochs:
+        count = int(options.budget)  # the extra epochs of small data are very short
     if count is None and epochs % 1:
         count = _TIMED_CHECKPOINTS
     if count is None:

@@ -1,5 +1,9 @@
 """What a run with `diagnose=True` measured, summed over its processes."""
 
+import dataclasses
+import itertools
+from typing import Any
+
 import numpy as np
 
 from parsgd.engine.diagnostics import ProcessDiagnostics
@@ -28,4 +32,21 @@ def diagnose(diagnostics: list[ProcessDiagnostics], workers: int, seconds: float
         merging,
         {name: value for found in diagnostics for name, value in found.reported.items()},
         [dict(found.reported) for found in diagnostics],
+    )
+
+
+def of_both(first: Diagnosis, second: Diagnosis) -> Diagnosis:
+    """That of two stages of one run, which have the same processes."""
+
+    def added(name: str) -> Any:
+        pairs = itertools.zip_longest(getattr(first, name), getattr(second, name), fillvalue=0)
+        return [sum(pair) for pair in pairs]
+
+    updates = sum(first.staleness), sum(second.staleness)
+    shares = updates if any(updates) else (1, 1)
+    return dataclasses.replace(
+        second,
+        mean_staleness=float(np.average([first.mean_staleness, second.mean_staleness], 0, shares)),
+        lost_writes=float(np.average([first.lost_writes, second.lost_writes], 0, shares)),
+        **{name: added(name) for name in ("staleness", "computing", "waiting", "merging")},
     )

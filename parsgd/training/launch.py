@@ -3,7 +3,7 @@
 import dataclasses
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,13 @@ from parsgd.training.options import Options
 from parsgd.training.ordering import choose_sampling, placed
 
 
+class Resumed(NamedTuple):
+    """Where a later stage of a run starts."""
+
+    w: Array
+    bends: Array | None = None  # if its variables are to follow the curvature; see `Risk.bends`
+
+
 @dataclasses.dataclass(frozen=True)
 class Launch:
     """A run that is ready to start. `job` holds everything that the back end needs."""
@@ -56,14 +63,12 @@ class Launch:
     def has_uneven_columns(self) -> bool:
         """Whether the workers train on columns whose scales slow them down."""
         are_rescaled = self.preconditioned and self.preconditioned.variables.columns is not None
-        return COLUMNS in needs(self.problem.risk) and not are_rescaled
+        takes_step = self.job.strategy.takes_step
+        return takes_step and COLUMNS in needs(self.problem.risk) and not are_rescaled
 
     def for_workers(self, w: Array) -> Array:
-        return (
-            self.preconditioned.variables.from_user(w).astype(self.job.dtype)
-            if self.preconditioned
-            else w
-        )
+        v = self.preconditioned.variables.from_user(w) if self.preconditioned else w
+        return v.astype(self.job.dtype, copy=False)
 
     def for_user(self, v: Array) -> Array:
         return self.preconditioned.variables.to_user(v) if self.preconditioned else v
@@ -105,6 +110,7 @@ def prepare_launch(
     options: Options,
     backend: Backend,
     initial: Any = None,
+    resumed: Resumed | None = None,
 ) -> Launch:
     """Put the data where the workers will read it, and decide every "auto" of the run."""
     _check_combination(problem, strategy, workers, options)
@@ -112,13 +118,15 @@ def prepare_launch(
     problem.distribute(workers, options.shards, options.seed, backend.ranks())
     began, schedule = time.perf_counter(), as_schedule(options.step)
     problem.risk.arrays()  # picks up any edit to the user's model or loss
-    changed = preconditioned(problem, strategy.rule, schedule, backend.from_reporter)
-    seconds = problem.preparation_seconds + (time.perf_counter() - began if changed else 0)
+    bends = resumed.bends if resumed else None
+    changed = preconditioned(problem, strategy, schedule, backend.from_reporter, bends)
+    seconds = time.perf_counter() - began if changed else 0
     risk = changed.risk if changed else problem.risk
 
-    start, warm_start = _start(problem, changed, initial, int(options.seed)), None
-    facts = _facts(problem, changed, strategy, workers, options, initial is not None)
-    if initial is not None and schedule.automatic():
+    start = resumed.w if resumed else _start(problem, changed, initial, int(options.seed))
+    is_warm, warm_start = initial is not None or resumed is not None, None
+    facts = _facts(problem, changed, strategy, workers, options, is_warm)
+    if is_warm and schedule.automatic():
         warm_start = changed.variables.from_user(start) if changed else start.astype(float)
     steps = steps_for(facts, strategy, schedule, risk, changed is not None, warm_start)
     job = _job(facts, strategy, steps, risk, options, backend)
@@ -132,14 +140,18 @@ def prepare_launch(
 
 
 def preconditioned(
-    problem: Problem, rule: Rule, schedule: Schedule, agree: Callable[[Any], Any] = lambda own: own
+    problem: Problem,
+    strategy: Strategy,
+    schedule: Schedule,
+    agree: Callable[[Any], Any] = lambda own: own,
+    bends: Array | None = None,
 ) -> Preconditioned | None:
     """The problem in the variables that a run will train, unless those are the user's."""
     automatic = schedule.automatic()
-    # The norm at which a rule clips is in the user's own variables.
-    if automatic and automatic.precondition and rule.largest_norm is None:
-        return precondition(problem.risk, problem.penalty, rule, agree)
-    return None
+    if not (automatic and automatic.precondition and strategy.gains_from_rescaling):
+        return None
+    risk = problem.risk if bends is None else problem.risk.with_bends(bends)
+    return precondition(risk, problem.penalty, strategy.rule, agree)
 
 
 def _check_combination(
@@ -197,6 +209,7 @@ def _facts(
         rule=strategy.rule.for_model(risk.model, risk.dtype),
         compressor=compressor_of(strategy),
         is_warm=is_warm,
+        tolerance=options.own_tolerance,
         arrays=risk.arrays(),
         source=risk.source(),
         row_scratch_size=risk.scratch_size,

@@ -3,7 +3,6 @@
 import bisect
 import contextlib
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,12 +15,11 @@ from parsgd.kernels.faults import pointing_at_users_line
 from parsgd.storage.result_format import Diagnosis
 from parsgd.support.interrupts import Interrupt
 from parsgd.support.progress import ProgressBar
-from parsgd.training import checkpoints, verdict
+from parsgd.training import checkpoints, remaining
 from parsgd.training.checkpoints import AVERAGE, CHECK, RECORD
 from parsgd.training.diagnosis import diagnose
 from parsgd.training.launch import Launch
 from parsgd.training.recorder import Recorder
-from parsgd.training.result import Checkpoint
 from parsgd.training.stopping import StoppingRule
 
 # Compiled loops ignore Ctrl-C, so the work is cut into slices of about this length.
@@ -35,13 +33,10 @@ class TrainingLoop:
     signals therefore goes through `Session.agree`, so that all ranks take the same path.
     """
 
-    def __init__(
-        self, launch: Launch, initial: Any, callback: Callable[[Checkpoint], Any] | None
-    ) -> None:
+    def __init__(self, launch: Launch, recorder: Recorder, is_warm: bool) -> None:
         problem, options = launch.problem, launch.options
         self._problem, self._job, self._options = problem, launch.job, options
-        self._launch, self._backend = launch, launch.backend
-        self.recorder = Recorder(problem, options.gradient_norm, callback, initial)
+        self._launch, self._backend, self.recorder = launch, launch.backend, recorder
         self.session = Session()  # stands for no work done, until the back end opens the real one
         self.resources: dict[str, float] = {}
         self.diagnosis: Diagnosis | None = None
@@ -51,17 +46,19 @@ class TrainingLoop:
         self._merge_of_iterates = Merge()
         self._iterates, self._averaging_seconds = 0, 0.0
 
-        w = launch.start
-        if initial is not None:
-            w = self.recorder.set_aside_untouched(w)
-        start = problem.value_at(w)
-        cold_start = start if initial is None and not launch.preconditioned else problem.objective()
-        if not np.isfinite(start):
-            raise OptionError(f"the objective is {start} at the start; check the loss and scales")
-        self._stopping = StoppingRule(
-            max(start, cold_start), start, options.tolerance, options.target
-        )
-        self.recorder.record(Snapshot(w), self._figures(start), self.session, self.seconds)
+        if not recorder.history:
+            w = recorder.set_aside_untouched(launch.start) if is_warm else launch.start
+            if not np.isfinite(start := problem.value_at(w)):
+                raise OptionError(
+                    f"the objective is {start} at the start; check the loss and scales"
+                )
+            recorder.record(Snapshot(w), self._figures(start), self.session, self.seconds)
+        self.start, start = recorder.w, recorder.history[-1]["objective"]
+        is_cold = not is_warm and not launch.preconditioned and len(recorder.history) == 1
+        # A strategy that ends by itself knows better than the objective's last changes do.
+        tolerance = None if launch.job.plan.own_epochs else options.tolerance
+        reference = start if is_cold else max(start, problem.objective())
+        self._stopping = StoppingRule(reference, start, tolerance, options.target)
 
     @property
     def seconds(self) -> float:
@@ -70,7 +67,7 @@ class TrainingLoop:
 
     def train(self, bar: ProgressBar, interrupt: Interrupt) -> str:
         """Open a session, run it to its end, and return the status."""
-        if self._stopping.has_reached_target(self.recorder.history[0]["objective"]):
+        if self._stopping.has_reached_target(self.recorder.history[-1]["objective"]):
             return "converged"
         with pointing_at_users_line():
             self.session = self._backend.open(self._job, self._launch.for_workers(self.recorder.w))
@@ -85,7 +82,7 @@ class TrainingLoop:
     def _run_through_pauses(self, bar: ProgressBar, interrupt: Interrupt) -> str:
         job, limit = self._job, self._options.max_seconds or np.inf
         deadlines, due_next = checkpoints.deadlines(self._options), 0
-        for position, actions in checkpoints.pauses(job.rows, job.epochs, self._options):
+        for position, actions in checkpoints.pauses(job, self._options):
             while self._requested < position:
                 self._advance_one_slice(position, deadlines[due_next])
                 bar.show(max(self._requested / job.samples, self.seconds / limit))
@@ -93,7 +90,9 @@ class TrainingLoop:
                     return self._pause({RECORD}, "interrupted") or "interrupted"
                 if self.recorder.stop_requested or self.session.ended or self.seconds >= limit:
                     due = actions if self._requested >= position else set()
-                    return self._pause(due | {RECORD}, "finished") or "finished"
+                    last = self._pause(due | {RECORD}, "finished") or "finished"
+                    is_met = self._options.tolerance and self.ended_by_itself
+                    return "converged" if is_met and last == "finished" else last
                 if self.seconds >= deadlines[due_next]:
                     due_next = min(bisect.bisect(deadlines, self.seconds), len(deadlines) - 1)
                     if status := self._pause({RECORD}, None):
@@ -101,6 +100,12 @@ class TrainingLoop:
             if status := self._pause(actions, "finished" if position == job.samples else None):
                 return status
         return "finished"
+
+    @property
+    def ended_by_itself(self) -> bool:
+        """Whether the strategy has measured that it needs no more of its budget."""
+        session = self.session
+        return session.ended and not session.left_early and session.samples < self._job.samples
 
     def _advance_one_slice(self, position: int, deadline: float) -> None:
         """Train towards the sample count `position`, and size the next slice from the pace."""
@@ -164,7 +169,7 @@ class TrainingLoop:
 
         def has_stalled(tolerance: float) -> bool:
             with self.recorder.evaluating():
-                return verdict.has_stalled(self._problem, w, objective, tolerance)
+                return remaining.has_stalled(self._problem, w, objective, tolerance)
 
         return self._stopping.has_converged(objective, has_stalled)
 

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,16 @@ from parsgd.fitted.warm_start import WarmStart
 from parsgd.kernels.compiler import Array
 from parsgd.problem.problem import Problem
 from parsgd.training.result import Checkpoint
+
+
+class Totals(NamedTuple):
+    """What a run has spent."""
+
+    samples: int = 0
+    computed: int = 0  # gradients, including any that were never applied
+    seconds: float = 0.0
+    bytes: int = 0
+    rounds: int = 0
 
 
 class Recorder:
@@ -35,7 +45,9 @@ class Recorder:
             self._warm = None
         self._kept: Array | None = None
         self.history: list[dict[str, float]] = []
-        self.computed = 0  # the gradients that had been computed at the last checkpoint
+        self.totals = Totals()  # at the last checkpoint
+        self.stage: int | None = None  # counted from 0, in a run that may have several
+        self._earlier = Totals()  # in the stages before this one
         self.evaluation_seconds = 0.0
         self.stop_requested = False  # whether the callback has returned True
 
@@ -66,24 +78,42 @@ class Recorder:
             return metrics_of(self._problem, self.fitted(w))
         return metrics_at(self._problem, self._with_kept(w))
 
+    def begin_stage(self) -> None:
+        self.stage, self._earlier = (self.stage or 0) + 1, self.totals
+
+    def take_back(self, w: Array, objective: float) -> None:
+        """Let the last checkpoint hold an earlier model. What was spent since then stays spent."""
+        self.w = w
+        self.history[-1] = self.history[-1] | self._measured(w, {"objective": objective})
+
+    def _measured(self, w: Array, figures: dict[str, float]) -> dict[str, float]:
+        with self.evaluating():
+            figures = figures | self._test_metrics(w)
+            if self._gradient_norm:
+                gradient = self._problem.gradient_at(w)
+                figures["gradient_norm"] = float(np.sqrt(np.sum(gradient**2)))
+        return figures
+
     def record(
         self, snapshot: Snapshot, figures: dict[str, float], session: Session, seconds: float
     ) -> None:
         """Add a checkpoint at `seconds` on the run's clock, plus any merge that its model needs."""
-        problem, samples = self._problem, session.samples
-        w, merge = snapshot.weights, snapshot.merge
-        # A merge that was timed as slow must not put this point after the next one.
-        seconds = max(seconds + merge.seconds, self.history[-1]["seconds"] if self.history else 0)
-        point = {"samples": samples, "epochs": samples / problem.rows, "seconds": seconds}
-        with self.evaluating():
-            point |= figures | self._test_metrics(w)
-            if self._gradient_norm:
-                point["gradient_norm"] = float(np.sqrt(np.sum(problem.gradient_at(w) ** 2)))
-        point |= {
-            "bytes": session.bytes + merge.bytes,
-            "rounds": session.rounds + merge.rounds,
-            "disagreement": snapshot.disagreement,
-        }
+        problem, earlier, w, merge = self._problem, self._earlier, snapshot.weights, snapshot.merge
+        self.totals = totals = Totals(
+            earlier.samples + session.samples,
+            earlier.computed + session.computed,
+            # A merge that was timed as slow must not put this point after the next one.
+            max(earlier.seconds + seconds + merge.seconds, self.totals.seconds),
+            earlier.bytes + session.bytes + merge.bytes,
+            earlier.rounds + session.rounds + merge.rounds,
+        )
+        samples = totals.samples
+        point = {"samples": samples, "epochs": samples / problem.rows, "seconds": totals.seconds}
+        point |= self._measured(w, figures)
+        point |= {"bytes": totals.bytes, "rounds": totals.rounds}
+        point["disagreement"] = snapshot.disagreement
+        if self.stage is not None:
+            point["stage"] = self.stage
         # One update of a large batch can pass several checkpoints, which then share one row.
         repeated = len(self.history) > 1 and self.history[-1]["samples"] == samples
         if repeated:
@@ -91,7 +121,6 @@ class Recorder:
         else:
             self.history.append(point)
         self.w = w
-        self.computed = session.computed
         if not repeated:  # under MPI, ranks without a callback must also join in `agree`
             answer = None
             if self._callback:

@@ -5,36 +5,26 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from parsgd.backends import Backend, Processes
 from parsgd.engine.strategy import Strategy
 from parsgd.errors import OptionError, ParsgdWarning, flag
-from parsgd.problem.conditioning import scale_trouble
 from parsgd.problem.problem import Problem
 from parsgd.problem.shards import as_shards
-from parsgd.strategies import Sequential
 from parsgd.support.docstrings import describe_options
 from parsgd.support.interrupts import deferred_interrupt
 from parsgd.support.progress import ProgressBar
-from parsgd.training.launch import (
-    Launch,
-    check_backend,
-    check_strategy,
-    count_workers,
-    prepare_launch,
-)
-from parsgd.training.limits import capped_batch, describe_capped_batch
-from parsgd.training.loop import TrainingLoop
+from parsgd.training.launch import check_backend, check_strategy, count_workers, prepare_launch
+from parsgd.training.methods import first_method
 from parsgd.training.options import DECLARATIONS, Options
-from parsgd.training.ordering import shard_of_row
+from parsgd.training.outcome import result_of
 from parsgd.training.result import Checkpoint, Result
-from parsgd.training.verdict import describe_trouble
+from parsgd.training.stages import course_for, first_options
+from parsgd.training.verdict import doubts_before
 
 
 def run(
     problem: Problem,
-    strategy: Strategy = Sequential(),  # noqa: B008
+    strategy: Strategy | None = None,
     workers: int | None = None,
     epochs: float | None = None,
     step: Any = "auto",
@@ -58,13 +48,15 @@ def run(
     callback: Callable[[Checkpoint], Any] | None = None,
     progress: bool | None = None,
 ) -> Result:
-    """Minimise the problem's objective with one strategy.
+    """Minimise the problem's objective.
 
     Args:
         problem: What to minimise.
         strategy: When the workers read and write the weights, and with which update rule.
-        workers: The number of processes that compute gradients. By default there are as many as
-            the cores allow.
+            By default parsgd chooses. With no `epochs` or `step` either, a linear model then
+            ends at its optimum.
+        workers: The number of processes that compute gradients. By default a parallel
+            strategy has as many as the cores allow, and any other has one.
         {options}
         initial: Where to start: a `Result`, weights, a pair (weights, intercept), or a dict like
             `Result.parameters`. A `Result` or a `Checkpoint` is matched by name.
@@ -82,74 +74,34 @@ def run(
     if callback is not None and not callable(callback):
         raise OptionError(f"callback must be a function, not {callback!r}")
     progress = None if progress is None else flag("progress", progress)
-    workers = count_workers(check_strategy(strategy), workers, backend, options.shards)
+    is_named = strategy is not None
+    strategy = check_strategy(strategy) if is_named else first_method(problem, workers, backend)
+    workers = count_workers(strategy, workers, backend, options.shards)
+    show = progress if backend.is_reporter() else False
     with deferred_interrupt() as interrupt, backend.guard(), problem.risk.in_use():
-        asked = {"strategy": strategy, "workers": workers, **vars(options)}
+        asked = {"strategy": strategy, "named": is_named, "workers": workers, **vars(options)}
         backend.require_same(lambda: {"problem": problem.fingerprint, **asked})
-        launch = prepare_launch(problem, strategy, workers, options, backend, initial)
-        if (
-            launch.has_uneven_columns
-            and (trouble := scale_trouble(problem.risk))
-            and backend.is_reporter()
-        ):
-            warnings.warn(trouble, ParsgdWarning, stacklevel=2)
-        if (capped := describe_capped_batch(launch.job)) and backend.is_reporter():
-            warnings.warn(capped, ParsgdWarning, stacklevel=2)
-        loop = TrainingLoop(launch, initial, callback)
-        show = progress if backend.is_reporter() else False
+        problem.risk.arrays()  # picks up any edit to the user's model or loss
+        first = options if is_named else first_options(problem, options)
+        launch = prepare_launch(problem, strategy, workers, first, backend, initial)
+        for doubt in doubts_before(launch) if backend.is_reporter() else ():
+            warnings.warn(doubt, ParsgdWarning, stacklevel=2)
         with ProgressBar(repr(strategy), show) as bar:
+            course = course_for(launch, options, is_named)(
+                launch, options, initial, callback, bar, interrupt
+            )
             try:
                 with backend.guard():  # MPI ranks cannot go on from a KeyboardInterrupt
-                    status = loop.train(bar, interrupt)
+                    status = course.train()
             except KeyboardInterrupt:
                 status = "interrupted"
-        result = _result(launch, loop, status)
+        result = result_of(course, status)
         # A signal that came after the last slice must also reach a caller that loops over runs.
-        if loop.session.agree(interrupt.is_set()) and status != "diverged":
+        if course.is_interrupted() and status != "diverged":
             result = dataclasses.replace(result, status="interrupted")
     if result.message and backend.is_reporter():
         warnings.warn(result.message, ParsgdWarning, stacklevel=2)
     return result
-
-
-def _result(launch: Launch, loop: TrainingLoop, status: str) -> Result:
-    problem, job, backend, recorder = launch.problem, launch.job, launch.backend, loop.recorder
-    message = describe_trouble(launch, status, recorder.w, recorder.history, loop.has_stalled)
-    decided: dict[str, Any]
-    decided = {"first_step": job.curve.step, "l2": problem.l2}
-    decided["has_horizon"] = job.curve.has_horizon()
-    decided |= {"l1": problem.l1} if problem.l1 else {}
-    decided["preconditioned"] = launch.preconditioned is not None
-    if rows := capped_batch(job):
-        decided |= {"batch_size": rows, "is_batch_capped": True}
-    decided["sampling"] = job.sampling
-    if not launch.options.is_timed:
-        decided["epochs"] = job.epochs
-    decided["penalty_form"] = job.plan.penalty_form or ("scale" if job.is_scaled else "per weight")
-    overheads = {"prepare": launch.preparation_seconds, "evaluate": recorder.evaluation_seconds}
-    options = launch.options.as_settings()  # they come first, and no strategy can overwrite them
-    of_steps, spent_on_steps = launch.steps.report()
-    decided |= of_steps
-    if job.shards.ends is not None:
-        decided["shard_sizes"] = np.diff(job.shards.ends, prepend=0).tolist()
-    return Result(
-        status=status,
-        message=message,
-        strategy=repr(job.strategy),
-        workers=job.workers,
-        backend=repr(backend),
-        simulated=backend.simulated,
-        oversubscribed=backend.is_oversubscribed(job.processes),
-        rows=job.rows,
-        computed=recorder.computed,
-        settings=options | job.settings | options | backend.settings(job) | decided,
-        overheads=overheads | spent_on_steps | loop.session.overheads,
-        resources=loop.resources,
-        diagnosis=loop.diagnosis,
-        points=recorder.history,
-        shard_of_row=shard_of_row(job, launch.moved_rows),
-        predictor=recorder.fitted(recorder.w),
-    )
 
 
 describe_options(run, DECLARATIONS)

@@ -21,19 +21,24 @@ _DECIDED = "local_steps", "in_flight", "period", "largest_group"
 def run(
     data: flags.DataFile,
     strategy: Annotated[
-        str, Option(help="NAME or NAME:key=value,… See `parsgd list`.")
-    ] = "sequential",
-    workers: Annotated[int | None, Option(help="By default one for each core.")] = None,
+        str | None,
+        Option(help="NAME or NAME:key=value,… See `parsgd list`. By default parsgd chooses."),
+    ] = None,
+    workers: Annotated[
+        int | None, Option(help="By default one for each core, if the strategy is parallel.")
+    ] = None,
     rule: Annotated[str | None, Option(help="The strategy's update rule, as in saga.")] = None,
     compress: Annotated[str | None, Option(help="Its compressor, as in top-k:0.01.")] = None,
     out: Annotated[Path | None, Option(help="A folder for the model and the history.")] = None,
     json: flags.Json = False,
     **values: Any,
 ) -> int:
-    """Train one model with one strategy."""
+    """Train one model."""
     from parsgd.lab import specs
     from parsgd.storage import result_folder
 
+    if strategy is None and (rule or compress):
+        strategy = "sequential"
     chosen, options = specs.parse("strategy", strategy), flags.given_options(values)
     for name, text in flags.given(
         {"rule": rule, "compress": compress}, ["rule", "compress"]

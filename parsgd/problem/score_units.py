@@ -1,0 +1,71 @@
+"""How far the scores have to move, and how sharply the loss bends over that distance.
+
+For a loss of the user's own, neither follows from the targets: a robust loss is nearly straight on
+the scale of house prices, and the scores of a Poisson loss are logarithms. So both are measured.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from parsgd.models import Loss
+from parsgd.problem.constant import AtConstant, best_constant
+from parsgd.problem.risk import Risk, once_per_risk
+
+_HALVINGS = 24
+_TAIL = 2.0  # units from the best constant, within which most fitted scores lie
+
+
+class ScoreUnits(NamedTuple):
+    unit: float
+    curvature: float  # of the mean loss, over one unit about the best constant
+    tail: float  # how many times sharper the loss is at the far end of the scores' likely range
+
+
+def states_curvature(loss: Loss) -> bool:
+    stated = (kind for kind in type(loss).__mro__ if "curvature" in vars(kind))
+    return loss.targets != "real" or next(stated) is not Loss
+
+
+@once_per_risk
+def measured_units(risk: Risk) -> ScoreUnits | None:
+    """None if the scores have no unit, or if no constant is better than those on both its sides.
+
+    For the squared loss, the unit would be the targets' standard deviation, and the curvature 1.
+    """
+    if not risk.knows_curvature or risk.loss.targets != "real" or not risk.target_variance:
+        return None
+    rows, center, spread = AtConstant(risk), float(best_constant(risk).scores[0]), risk.sizes.target
+
+    def rise(width: float, about: float = center) -> float:
+        found = (rows.mean_slope(about + width) - rows.mean_slope(about - width)) / 2
+        return float(np.nan_to_num(found, nan=np.inf, posinf=np.inf))
+
+    # A score may be on the scale of the targets, or on that of a link.
+    narrow, wide = 1e-4 * min(spread, 1.0), 1e3 * max(spread, 1.0)
+    near = 1e-4 * spread if rise(1e-4 * spread) < rows.typical_slope(center) else narrow
+    if not rows.mean_slope(center - 100 * near) < 0 < rows.mean_slope(center + 100 * near):
+        return None
+    # Targets that tie with the constant make the slope jump there, which says nothing of a scale.
+    jump = rise(near)
+    halfway = (jump + min(rise(wide), jump + rows.typical_slope(center))) / 2
+    for _ in range(_HALVINGS):
+        middle = (narrow * wide) ** 0.5
+        narrow, wide = (middle, wide) if rise(middle) < halfway else (narrow, middle)
+    if not 0 < (curvature := rise(wide) / wide) < np.inf:
+        return None
+    ends = (rise(wide, center + side * _TAIL * 2 * wide) / rise(wide) for side in (-1, 1))
+    return ScoreUnits(2 * wide, float(f"{curvature:.6g}"), float(np.clip(max(ends), 1, 1e3)))
+
+
+def own_units(risk: Risk) -> ScoreUnits | None:
+    """The units that the defaults follow, unless the loss states its curvature."""
+    is_batch = risk.known_moments is not None
+    return None if is_batch or states_curvature(risk.loss) else measured_units(risk)
+
+
+def first_width(risk: Risk) -> float:
+    """Over so much to each side, a loss with no formula for its curvature is averaged at first."""
+    knows_bends = type(risk.loss).bends is not Loss.bends
+    units = None if knows_bends else measured_units(risk)
+    return (units.unit if units else 1.0) / 2

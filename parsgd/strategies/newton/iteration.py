@@ -1,0 +1,99 @@
+"""One iteration of Newton's method, and when there is no need for another.
+
+    g, H ← the gradient and the Hessian at w                 one pass
+    s    ← the minimum of g·s + s·H·s / 2 + l1·‖w + s‖₁      no pass, or one for each product H·v
+    w    ← w + t·s, with the t that is best                  one pass
+
+A loss with no formula for its second derivative is averaged over a width, which rounds off any
+corner. The width shrinks whenever it is what limits the accuracy.
+"""
+
+import dataclasses
+import functools
+import math
+
+from parsgd.kernels.compiler import Array
+from parsgd.strategies.newton.directions import Goal, LassoSteps, SmoothSteps
+from parsgd.strategies.newton.hessians import Formed, Products
+from parsgd.strategies.newton.line_search import Line, Point
+from parsgd.strategies.newton.shard import Shard
+from parsgd.strategies.newton.team import Team
+from parsgd.strategies.newton.terms import Terms
+
+# The Hessian is formed from the start if that costs at most so many passes, and otherwise as soon
+# as conjugate gradients have taken as long as it would. So the wrong choice never costs much.
+_CHEAP_FORMING = 12
+_LANES = 8  # numbers in a pass over an array, for each product of a loop over a sparse row
+_NARROWING = 4.0
+_NARROWEST = 1e-7  # as a share of the first width; differences over less would be mostly rounding
+
+
+class Iteration:
+    """`best` has the lowest objective so far. `tolerance` is a share of `Terms.scale`."""
+
+    def __init__(self, shard: Shard, terms: Terms, w: Array, tolerance: float) -> None:
+        self._shard, self._terms, self._tolerance = shard, terms, tolerance
+        self._point = self.best = Point(0.0, w.astype(float), math.inf, False)
+        self.has_converged = False
+        penalty, forming = terms.penalty, terms.shape.forming_passes
+        self._l2 = penalty.curvature(self._point.w)
+        self._l1 = dataclasses.replace(penalty, l2=penalty.l1).curvature(self._point.w)
+        self._steps = LassoSteps(self._l1) if penalty.l1 else SmoothSteps()
+        self._width, self._calm = terms.width, 0
+        # The products that may yet be taken before the Hessian is formed.
+        self._products_left = forming if forming > _CHEAP_FORMING else 0
+
+    async def advance(self, team: Team) -> None:
+        gradient, hessian, rounding = await self._expand(team)
+        start, scale = self._point, self._terms.scale(self._point.objective)
+        negligible = self._tolerance * scale
+
+        passes = self._products_left if self._products_left > 0 else math.inf
+        goal = Goal(negligible, scale, passes)
+        step, gain, is_complete = await self._steps.find(hessian, gradient, start.w, goal)
+        self._products_left -= hessian.passes
+
+        if gain > 0:
+            line = Line(self._shard, team, self._terms.penalty, self._l2, self._l1, self._width)
+            slack = rounding + 1e-13 * abs(start.objective)
+            self._point = await line.search(start, gradient, step, slack)
+        end = self._point
+        if end.objective <= self.best.objective + 1e-13 * abs(end.objective):
+            self.best = end
+
+        is_stuck = not gain > 0 or end.length == 0
+        is_small = max(gain, start.objective - end.objective) <= max(negligible, rounding)
+        if not (is_stuck or is_small):
+            self._calm = 0
+        elif rounding > negligible and self._width > _NARROWEST * self._terms.width:
+            self._width, self._calm = self._width / _NARROWING, 0
+            self._point = self.best
+        else:
+            self._calm += 1
+            self.has_converged = is_stuck or self._is_trusted(end, is_complete)
+
+    def _is_trusted(self, end: Point, is_complete: bool) -> bool:
+        """Whether a small gain means a small gap.
+
+        It need not, if the step has moved a row off the curvature that was holding it back. A few
+        rows with huge values do that. At a corner some row always does, and is then free at once.
+        """
+        keeps_zeros = end.length == 1 or not self._terms.penalty.l1
+        patience = 30 if self._terms.is_smooth and is_complete else 3
+        return (end.is_as_expected and is_complete and keeps_zeros) or self._calm >= patience
+
+    async def _expand(self, team: Team) -> tuple[Array, Products, float]:
+        """The gradient, the Hessian, and by how much rounding may have raised the loss."""
+        shard, w, forms = self._shard, self._point.w, self._products_left <= 0
+        sums = await team.sweep(functools.partial(shard.expand, w, self._width, forms))
+        if forms:
+            team.spend(_LANES * shard.shape.products_per_row * shard.rows.size)
+        loss, rounding, gradient, rest = sums[0], sums[1], sums[2 : 2 + w.size], sums[2 + w.size :]
+        self._point = self._point._replace(objective=loss + self._terms.penalty.value(w))
+        if self.best.objective == math.inf:
+            self.best = self._point
+        if forms:
+            hessian: Products = Formed(shard, team, rest.reshape(w.size, w.size), self._l2)
+        else:
+            hessian = Products(shard, team, rest, self._l2)
+        return gradient + self._l2 * w, hessian, float(rounding)

@@ -1,0 +1,228 @@
+"""What follows the first stage of a run whose length the user has left open.
+
+A stage is one job on a back end. After it, the run measures what is left to gain, and does not
+guess that from the data. A stage that makes the model worse is taken back.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from parsgd.engine.strategy import Strategy
+from parsgd.kernels.compiler import Array
+from parsgd.problem.jacobian import has_linear_scores
+from parsgd.problem.problem import Problem
+from parsgd.schedules import Auto, as_schedule
+from parsgd.storage.result_format import Diagnosis
+from parsgd.strategies import Newton
+from parsgd.support.interrupts import Interrupt
+from parsgd.support.progress import ProgressBar
+from parsgd.training.launch import Launch, Resumed, prepare_launch
+from parsgd.training.limits import known_limit
+from parsgd.training.loop import TrainingLoop
+from parsgd.training.options import FEWEST_EPOCHS, Options
+from parsgd.training.recorder import Recorder
+from parsgd.training.remaining import Finding, Remaining
+from parsgd.training.result import Checkpoint
+
+# Gaps relative to `Terms.scale`, below which a run needs no further stage.
+_AT_THE_OPTIMUM, _NEAR_ENOUGH = 1e-4, 1e-3
+_FAR = 1e-2  # a run that ends with a larger gap says so
+_MOST_STAGES = 10
+_SHORTER_STEP = 1 / 8
+
+
+class Stage(NamedTuple):
+    """What is kept of a stage that has ended."""
+
+    strategy: Strategy
+    epochs: float
+    overheads: dict[str, float]
+    resources: dict[str, float]
+    diagnosis: Diagnosis | None
+    has_stalled: bool
+
+
+class Course:
+    """A run of one stage, which does exactly what was asked."""
+
+    def __init__(
+        self,
+        launch: Launch,
+        options: Options,
+        initial: Any,
+        callback: Callable[[Checkpoint], Any] | None,
+        bar: ProgressBar,
+        interrupt: Interrupt,
+    ) -> None:
+        self.first, self.options = launch, options  # the options are as the user gave them
+        self._bar, self._interrupt = bar, interrupt
+        self._is_warm, self._start = initial is not None, launch.start  # of the latest stage
+        self.recorder = Recorder(launch.problem, launch.options.gradient_norm, callback, initial)
+        self.stages: list[Stage] = []
+        self.possible: float | None = None  # an objective far below the run's, if one was found
+        self.is_at_optimum = False  # whether that was measured
+
+    def train(self) -> str:
+        """Returns the status."""
+        status = self._run(self.first)
+        if self._may_go_on(status) and self.options.leaves_length_open:
+            self._look_for_far_lower()
+        return status
+
+    def settings(self) -> dict[str, Any]:
+        return {}
+
+    def is_interrupted(self) -> bool:
+        """Every MPI rank gets the same answer."""
+        ranks = self.first.backend.ranks()
+        return bool(
+            ranks.reduce(int(self._interrupt.is_set())) if ranks else self._interrupt.is_set()
+        )
+
+    @property
+    def objective(self) -> float:
+        return self.recorder.history[-1]["objective"]
+
+    def _run(self, launch: Launch) -> str:
+        loop, job = TrainingLoop(launch, self.recorder, self._is_warm), launch.job
+        self._start = loop.start
+        try:
+            return loop.train(self._bar, self._interrupt)
+        finally:
+            self.is_at_optimum = loop.ended_by_itself
+            epochs = loop.session.samples // job.rows if job.plan.own_epochs else job.epochs
+            overheads = {"prepare": launch.preparation_seconds} | launch.steps.report()[1]
+            found = loop.resources, loop.diagnosis, loop.has_stalled
+            self.stages.append(
+                Stage(job.strategy, epochs, overheads | loop.session.overheads, *found)
+            )
+
+    def _may_go_on(self, status: str) -> bool:
+        is_stopped = self.recorder.stop_requested or self.is_interrupted()
+        return (
+            status == "finished" and not is_stopped and has_linear_scores(self.first.problem.risk)
+        )
+
+    def _remaining(self) -> Remaining:
+        risk = self.first.problem.risk
+        # Only ranks that share the rows measure together, and so must stop together.
+        return Remaining(
+            self.first.problem, lambda: bool(risk.total(int(self._interrupt.is_set())))
+        )
+
+    def _measure(self, gap: float) -> Finding:
+        with self.recorder.evaluating():
+            remaining = self._remaining()
+            matters = gap * remaining.terms.scale(self.objective)
+            found: Finding = remaining.at(self.recorder.w, self.objective, matters)
+        return self.first.backend.from_reporter(found)
+
+    def _look_for_far_lower(self) -> None:
+        if self.is_at_optimum:
+            return
+        with self.recorder.evaluating():
+            remaining = self._remaining()
+            far = _FAR * abs(remaining.terms.of_constant)
+            lowest = remaining.at(self.recorder.w, self.objective, far).lowest if far else np.inf
+        self.possible = lowest if lowest < self.objective - far else None
+
+
+class _Staged(Course):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.recorder.stage = 0
+
+    def settings(self) -> dict[str, Any]:
+        stages = [{"strategy": repr(own.strategy), "epochs": own.epochs} for own in self.stages]
+        return {"stages": stages}
+
+    def _keep_better(self, w: Array, objective: float) -> None:
+        if not self.objective <= objective + 1e-12 * abs(objective):
+            self.recorder.take_back(w, objective)
+
+    def _go_on(self, strategy: Strategy, step: Any, bends: Array | None = None) -> str:
+        """One more stage. If it diverges, that only means that it does not pay."""
+        first, w, objective = self.first, self.recorder.w, self.objective
+        options = dataclasses.replace(self.options, step=step)
+        arguments = first.problem, strategy, first.job.workers, options, first.backend
+        launch = prepare_launch(*arguments, resumed=Resumed(w, bends))
+        self.recorder.begin_stage()
+        try:
+            status = self._run(launch)
+        finally:
+            self._keep_better(w, objective)
+        return "finished" if status == "diverged" else status
+
+
+class SameStrategy(_Staged):
+    """The user's strategy goes on, in variables that follow the curvature, while that pays."""
+
+    def train(self) -> str:
+        status, step = self._run(self.first), as_schedule(self.options.step)
+        assert isinstance(step, Auto)
+        failures = 0
+        while self._may_go_on(status):
+            if self._measure(_NEAR_ENOUGH).is_close or self.is_interrupted():
+                break
+            if failures == 2 or len(self.stages) == _MOST_STAGES:
+                self._look_for_far_lower()
+                break
+            remaining, before = self._remaining(), self.objective
+            with self.recorder.evaluating():
+                bends = remaining.bends(self.recorder.w)
+            status = self._go_on(self.first.job.strategy, step, bends)
+            if before - self.objective < _NEAR_ENOUGH / 4 * remaining.terms.scale(before):
+                # Its noise may have undone what it gained.
+                step = dataclasses.replace(step, scale=step.scale * _SHORTER_STEP)
+                failures += 1
+        return status
+
+
+class ToTheOptimum(_Staged):
+    """SGD gets most of the way soonest. If it leaves anything, Newton's method finishes."""
+
+    def train(self) -> str:
+        status = self._run(self.first)
+        if not self._may_go_on("finished" if status == "diverged" else status):
+            return status
+        self._keep_better(self._start, self.recorder.history[0]["objective"])
+        # SGD's noise leaves small weights where an L1 penalty has zeros.
+        self.is_at_optimum = not self.first.problem.l1 and self._measure(_AT_THE_OPTIMUM).is_close
+        if self.is_at_optimum or self.is_interrupted():
+            return "finished"
+        status = self._go_on(Newton(), "auto")
+        if self._may_go_on(status):
+            self._look_for_far_lower()
+        return status
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"finished_by": repr(self.stages[-1].strategy)}
+
+
+def _is_left_to_us(options: Options) -> bool:
+    return options.leaves_length_open and as_schedule(options.step) == Auto()
+
+
+def first_options(problem: Problem, options: Options) -> Options:
+    """If no strategy is named, Newton's method takes the place of small data's extra epochs."""
+    if _is_left_to_us(options) and not options.can_converge and has_linear_scores(problem.risk):
+        return dataclasses.replace(options, epochs=FEWEST_EPOCHS)
+    return options
+
+
+def course_for(launch: Launch, options: Options, is_named: bool) -> type[Course]:
+    job, step = launch.job, as_schedule(options.step)
+    if not is_named and _is_left_to_us(options):
+        return ToTheOptimum
+    if not options.leaves_length_open or not isinstance(step, Auto) or not step.precondition:
+        return Course
+    # A method that merges once, or that is known to end beside the optimum, must be seen to.
+    round_rows = (job.plan.local_steps or 0) * job.plan.batch_size * job.workers
+    is_one_round = job.workers > 1 and round_rows >= job.samples
+    can_go_on = job.strategy.takes_step and job.strategy.gains_from_rescaling
+    if can_go_on and not (options.can_converge or is_one_round or known_limit(job)):
+        return SameStrategy
+    return Course
