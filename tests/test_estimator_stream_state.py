@@ -128,7 +128,7 @@ def test_the_state_follows_scales_that_change():
 def test_a_velocity_is_translated_like_a_gradient_in_rotated_and_scaled_columns():
     raw = np.column_stack([100 * X[:, 0], 100 * X[:, 0] + X[:, 1], X[:, 2] / 50])
     problem = parsgd.Problem(raw - raw.mean(0), 1e3 * Y, "squared", dtype="float64")
-    changed = precondition(problem.risk, problem.penalty)
+    changed = precondition(problem.risk, problem.penalty, parsgd.SGD())
     assert changed.variables.rotation
     units, w = Units(problem.risk, changed.variables, 1.0), np.array([5.0, 1, -2, 3])
     trained = changed.risk.gradient(changed.variables.from_user(w))

@@ -40,7 +40,7 @@ class ParallelSGD(BaseEstimator):
         strategy: Strategy | None = None,
         *,
         loss: Any,
-        l2: float = 1e-4,
+        l2: float | None = 1e-4,
         l1: float = 0.0,
         fit_intercept: bool = True,
         workers: int | None = None,
@@ -92,11 +92,16 @@ class ParallelSGD(BaseEstimator):
         result = self._run(problem, X.size * epochs)
         if result.message:
             warnings.warn(result.message, ParsgdWarning, stacklevel=3)
-        self._seen = seen
+        self._seen = seen.with_targets(y, weights) if problem.classes is None else seen
         return result.weights, result.intercept - (result.weights * center).sum(-1)
 
+    def _penalties(self) -> tuple[float | None, float]:
+        """An l2 of None is left to the problem."""
+        l2 = None if self.l2 is None else real_number("l2", self.l2, least=0)
+        return l2, real_number("l1", self.l1, least=0)
+
     def _problem(self, X: Any, y: Array, loss: Any, weights: Array) -> Problem:
-        l2, l1 = (real_number(name, getattr(self, name), least=0) for name in ("l2", "l1"))
+        l2, l1 = self._penalties()
         given = weights if weights.size else None
         return Problem(
             X, y, loss, l2, self.fit_intercept, l1=l1, sample_weight=given, dtype=X.dtype

@@ -11,10 +11,11 @@ from parsgd.backends import Processes
 from parsgd.backends.processes.resuming import Relay, Resuming
 from parsgd.data.matrix import as_matrix
 from parsgd.engine.job import RuleState
-from parsgd.errors import OptionError, ParsgdWarning, real_number
+from parsgd.errors import OptionError, ParsgdWarning
 from parsgd.estimators.base import ParallelSGD
 from parsgd.kernels.compiler import Array
 from parsgd.problem.problem import Problem
+from parsgd.problem.score_units import own_units
 from parsgd.rules import Rule
 from parsgd.schedules import Schedule
 from parsgd.steps.rule_memory import RuleMemory, Units
@@ -61,6 +62,8 @@ class IncrementalSGD(ParallelSGD):
         X = as_matrix(X)
         batch = self._batch(X[rows] if rows.size < X.shape[0] else X, weights[weights > 0])
         ys = [y[rows] for y in ys]
+        if not hasattr(self, "classes_"):
+            batch = batch._replace(after=batch.after.with_targets(ys[0], weights[weights > 0]))
         starts = zip(
             np.split(np.atleast_2d(self.coef_)[:, batch.columns], len(ys)),
             np.split(np.atleast_1d(self.intercept_), len(ys)),
@@ -121,40 +124,54 @@ class IncrementalSGD(ParallelSGD):
         relay = Relay(memory.recall(batch.columns, units))
 
         shifted = intercept + (coef * batch.center).sum(1) if self.fit_intercept else 0 * intercept
-        if changed and not batch.before.rows:  # an adaptive rule would never reach far targets
-            shifted = shifted + changed.variables.shift
+        known = problem.risk.known_targets
+        if changed and known and self.fit_intercept and not batch.before.targets.spread:
+            # Steps of the size of the targets' spread would never reach a far centre.
+            shifted = np.full(1, known.constant)
+            if not batch.after.targets.spread and not coef.any():
+                # The constant is the optimum, and there is no unit yet in which to take a step.
+                self.n_iter_, self.objective_ = 1, problem.objective(coef[0], known.constant)
+                return _Pass(coef, shifted, memory, units, relay.state, problem.objective())
         initial = (coef, shifted) if len(coef) > 1 else (coef[0], shifted[0])
         result = self._resume(problem, strategy, workers, step, initial, relay)
 
         coef, missed = np.atleast_2d(result.weights), batch.after.rows_missed(batch.before)
         steps = missed * mean_step(step, result.settings["first_step"], problem.rows) / batch.weight
         if changed and changed.variables.columns:
-            squares = batch.after.squares
-            steps = steps / np.where(squares > 0, np.maximum(squares, problem.l2), 1)
+            squares, least = batch.after.squares, problem.l2 / changed.variables.curvature
+            steps = steps / np.where(squares > 0, np.maximum(squares, least), 1)
+        if changed:
+            steps = steps / changed.variables.curvature
+        l2, l1 = problem.l2 * batch.weight, problem.l1 * batch.weight
         if memory.slots.size and missed.any():
-            pull = missed * (self.l2 * np.abs(coef) + self.l1) / units.sizes[1:]
+            pull = missed * (l2 * np.abs(coef) + l1) / units.sizes[1:]
             steps = steps * _factors(rule, problem, relay.state, units, pull)
-        coef = with_late_penalty(coef, steps, self.l2, self.l1)
+        coef = with_late_penalty(coef, steps, l2, l1)
         intercept = result.intercept - (coef * batch.center).sum(1, float)
         return _Pass(coef, intercept, memory, units, relay.state, problem.objective())
 
     def _batch_problem(self, batch: _Batch, y: Array, loss: Any, outputs: int) -> Problem:
-        # A problem scales its sample weights to a mean of 1, so the penalty is scaled with them.
-        l2, l1 = (real_number(name, getattr(self, name), least=0) for name in ("l2", "l1"))
+        l2, l1 = self._penalties()
         with warnings.catch_warnings(action="ignore", category=ParsgdWarning), without_notes():
             problem = Problem(
                 batch.X,
                 y,
                 loss,
-                l2 / batch.weight,
+                0,  # the default penalty is not for one batch to decide
                 self.fit_intercept,
-                l1=l1 / batch.weight,
                 sample_weight=batch.sample_weight,
                 dtype=batch.X.dtype,
                 _classes=np.arange(max(2, outputs)) if hasattr(self, "classes_") else None,
             )
-        batch.after.describe_columns(problem.risk)
-        return problem
+        risk = problem.risk
+        batch.after.describe_columns(risk)
+        if problem.classes is None:
+            risk.know_targets(batch.after.targets.known(risk.loss))
+        if l2 is None:
+            own = own_units(risk)
+            l2 = float(problem.model.default_l2(risk.sizes)) * (own.curvature if own else 1.0)
+        # A problem scales its sample weights to a mean of 1, so the penalty is scaled with them.
+        return problem.replace(l2=l2 / batch.weight, l1=l1 / batch.weight)
 
     def _resume(
         self,

@@ -16,6 +16,8 @@ from parsgd.strategies import Strategy
 class ParallelSGDRegressor(RegressorMixin, IncrementalSGD):
     """Linear regression with the squared loss or a `parsgd.Loss`.
 
+    The default `l2` is that of `Problem`: 1e-4 for the squared loss, and for your own loss 1e-4
+    times its curvature on the targets, so that the fit does not depend on their unit.
     The other arguments are those of `ParallelSGDClassifier`.
     """
 
@@ -24,7 +26,7 @@ class ParallelSGDRegressor(RegressorMixin, IncrementalSGD):
         strategy: Strategy | None = None,
         *,
         loss: Any = "squared",
-        l2: float = 1e-4,
+        l2: float | None = None,
         l1: float = 0.0,
         fit_intercept: bool = True,
         workers: int | None = None,

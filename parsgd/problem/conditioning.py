@@ -32,6 +32,8 @@ def needs(risk: Risk) -> tuple[str, ...]:
     spread = risk.sizes.target
     is_far = risk.data.intercept and abs(risk.mean_target - risk.objective.offset) > 3 * spread
     is_unsuited = not risk.model.suits_targets(risk.sizes) or tail_curvature(risk) > 1
+    # A stream's later targets may lie anywhere, and where they lie must not change its steps.
+    is_far = is_far or risk.known_targets is not None
     found = {
         COLUMNS: risk.bends is not None or are_uneven(risk),
         TARGETS: is_far or bool(own_units(risk)) or (type(risk.loss) is Squared and is_unsuited),

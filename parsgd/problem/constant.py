@@ -22,6 +22,9 @@ def best_constant(risk: Risk) -> BestConstant:
     y, weights, kind = risk.objective.y, risk.objective.sample_weight, type(risk.loss)
     if kind is Squared:
         return BestConstant(np.array([risk.mean_target]), risk.target_variance / 2)
+    if known := risk.known_targets:
+        scores = np.full(risk.data.outputs, known.constant)
+        return BestConstant(scores, AtConstant(risk).mean_loss(known.constant))
     if kind not in (Logistic, Hinge, Softmax):
         return _by_search(risk)
     classes, count = np.maximum(y, 0).astype(np.intp), max(2, risk.data.outputs)

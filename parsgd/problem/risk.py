@@ -5,7 +5,7 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -32,6 +32,25 @@ _ROWS_SAMPLED = 2048
 
 Found = TypeVar("Found")
 AnyRisk = TypeVar("AnyRisk", bound="Risk")
+
+
+class ScoreUnits(NamedTuple):
+    unit: float
+    curvature: float  # of the mean loss, over one unit about the best constant
+    tail: float  # how many times sharper the loss is at the far end of the scores' likely range
+
+
+class KnownTargets(NamedTuple):
+    """What all the real targets of a stream say, in place of those of one batch."""
+
+    mean: float
+    spread: float
+    constant: float  # the best constant score
+    units: ScoreUnits | None = None  # those of a user's loss
+
+    def standardised(self, center: float, unit: float) -> "KnownTargets":
+        mean, constant = ((each - center) / unit for each in (self.mean, self.constant))
+        return KnownTargets(mean, self.spread / unit, constant)
 
 
 def once_per_risk(find: Callable[[AnyRisk], Found]) -> Callable[[AnyRisk], Found]:
@@ -148,6 +167,7 @@ class Risk(abc.ABC):
     # Those of all the columns so far, if the rows are only a batch from a stream.
     known_moments: Moments | None = None
     known_covariance: Array | None = None
+    known_targets: KnownTargets | None = None
     extra_curvature = 1.0  # a factor on the model's own estimate
     # Each row's second derivative at some weights, as a share of the largest that the loss has.
     # Without them, every row counts as bending that much.
@@ -211,6 +231,12 @@ class Risk(abc.ABC):
         if self.bends is None:
             return 1.0
         return float(self.total(float(self.curvature_weights.sum()))) / self.rows
+
+    def know_targets(self, known: KnownTargets) -> None:
+        self.known_targets, self.derived = known, {}
+        self.mean_target, self.target_variance = known.mean, known.spread**2
+        slope = known.spread if type(self.loss) is Squared else 1.0
+        self.sizes = self.sizes._replace(target=known.spread, slope=slope)
 
     def standardise_scores(self, center: float, unit: float, gain: float, spread: float) -> None:
         """Let the loss see center + unit · score. The model's scores must then vary by `spread`."""

@@ -4,22 +4,14 @@ For a loss of the user's own, neither follows from the targets: a robust loss is
 the scale of house prices, and the scores of a Poisson loss are logarithms. So both are measured.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from parsgd.models import Loss
 from parsgd.problem.constant import AtConstant, best_constant
-from parsgd.problem.risk import Risk, once_per_risk
+from parsgd.problem.risk import Risk, ScoreUnits, once_per_risk
 
 _HALVINGS = 24
 _TAIL = 2.0  # units from the best constant, within which most fitted scores lie
-
-
-class ScoreUnits(NamedTuple):
-    unit: float
-    curvature: float  # of the mean loss, over one unit about the best constant
-    tail: float  # how many times sharper the loss is at the far end of the scores' likely range
 
 
 def states_curvature(loss: Loss) -> bool:
@@ -60,8 +52,9 @@ def measured_units(risk: Risk) -> ScoreUnits | None:
 
 def own_units(risk: Risk) -> ScoreUnits | None:
     """The units that the defaults follow, unless the loss states its curvature."""
-    is_batch = risk.known_moments is not None
-    return None if is_batch or states_curvature(risk.loss) else measured_units(risk)
+    if risk.known_targets:
+        return risk.known_targets.units
+    return None if states_curvature(risk.loss) else measured_units(risk)
 
 
 def first_width(risk: Risk) -> float:

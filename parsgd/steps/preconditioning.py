@@ -102,6 +102,8 @@ def _in_new_variables(risk: Risk, variables: ChangeOfVariables) -> Risk:
     if own:
         offset = center if unit != 1 or center else objective.offset
         changed.standardise_scores(offset, unit, 1 / (own.curvature * unit), own.unit / unit)
+    elif risk.known_targets:
+        changed.know_targets(risk.known_targets.standardised(center, unit))
     changed.allow_for_change(variables.penalty_factors(), squares)
     return changed
 

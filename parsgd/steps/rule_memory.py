@@ -28,7 +28,8 @@ class Units:
         self.sizes = np.full(self.places.shape[1], weight)
         self._rotated, self._turn = np.zeros(0, np.intp), np.zeros((0, 0))
         if variables:
-            self.sizes *= variables.scale[self.places[0]] * variables.target_scale**2
+            of_objective = variables.curvature * variables.target_scale**2
+            self.sizes *= variables.scale[self.places[0]] * of_objective
         if variables and (rotation := variables.rotation):  # the rows are then dense
             self._rotated = 1 + rotation.columns
             self._turn = self.sizes[self._rotated, None] * rotation.inverse

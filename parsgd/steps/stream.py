@@ -12,6 +12,7 @@ from parsgd.problem.risk import Risk
 from parsgd.schedules import Auto, Constant, RunFacts, Schedule, as_schedule
 from parsgd.steps.rule_memory import RuleMemory
 from parsgd.steps.rule_response import Powers
+from parsgd.steps.stream_targets import SeenTargets
 
 # The step falls like 1 / sqrt(1 + rows so far / this).
 _SLOWING_ROWS = 100
@@ -30,6 +31,7 @@ class Seen(NamedTuple):
     unit: float = 1.0  # the first batch's largest sample weight, so that no sum overflows
     memories: tuple[RuleMemory, ...] = ()  # one for each model that is trained by itself
     worst_loss: float = 0.0  # the largest that zero weights would have had in a batch
+    targets: SeenTargets = SeenTargets()  # none for a classifier
 
     @property
     def center(self) -> Any:
@@ -58,7 +60,14 @@ class Seen(NamedTuple):
             covariance = self.covariance + share * (products - self.covariance)
         until = rows if centres else np.where(batch.mean_square > 0, rows, self.penalised_until)
         columns = self.columns.joined(batch)
-        return Seen(rows, total / rows, columns, centres, until, covariance, unit)
+        return Seen(
+            rows, total / rows, columns, centres, until, covariance, unit, targets=self.targets
+        )
+
+    def with_targets(self, y: Array, weights: Array) -> "Seen":
+        """Add the targets of the rows that `after` has just added."""
+        each = (weights if weights.size else np.ones(y.size)) / self.unit
+        return self._replace(targets=self.targets.after(y, each))
 
     def relative_weight(self, weights: Array) -> float:
         """The mean of these sample weights, as a multiple of that of all the rows."""

@@ -15,8 +15,8 @@ from parsgd.kernels.compiler import Array
 from parsgd.models.losses import Squared
 from parsgd.problem.conditioning import column_moments
 from parsgd.problem.constant import best_constant
-from parsgd.problem.risk import Risk
-from parsgd.problem.score_units import ScoreUnits, own_units
+from parsgd.problem.risk import Risk, ScoreUnits
+from parsgd.problem.score_units import own_units
 from parsgd.steps.correlation import Rotation, are_correlated, find_rotation
 
 _NONE = np.zeros(0, np.intp)
