@@ -21,7 +21,7 @@ two_cores = pytest.mark.skipif(parsgd.usable_cores() < 2, reason="a race needs t
 FOR_ANY_MODEL = [
     kind
     for kind in parsgd.strategies.BUILT_IN
-    if kind not in (parsgd.DualAscent, parsgd.CurvatureMerge)
+    if kind not in (parsgd.DualAscent, parsgd.CurvatureMerge, parsgd.Newton)
 ]
 
 SLOPES = {

@@ -84,6 +84,8 @@ def refusal(c):
     if type(strategy) is parsgd.CurvatureMerge:
         is_plain = c.penalty == "l2" and rule in (parsgd.SGD(), parsgd.SAGA())
         return None if is_plain else "CurvatureMerge"
+    if type(strategy) is parsgd.Newton:
+        return None if rule == parsgd.SGD() else "Newton has its own update"
     if rule.remembers_rows and (in_batches or (strategy.parallel and not is_per_sample)):
         return "needs single rows|its own update|cannot use another rule"
     if type(strategy) is parsgd.DualAscent:
