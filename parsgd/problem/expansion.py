@@ -17,6 +17,11 @@ class Expansion(NamedTuple):
     rounding: float  # the width over which the loss was averaged, or 0 if it was not
 
 
+class Multipliers(NamedTuple):
+    leans: Array  # rows × outputs, from -1 to 1
+    gaps: Array  # each row's part of the duality gap
+
+
 @kernel
 def _evaluate(loss: Any, scores: Array, y: Array, values: Array) -> None:
     """Fill `values`. If there are none, replace the flat scores by their slopes."""
@@ -56,10 +61,7 @@ class RowLosses:
         slopes = self.slopes(scores, y)
         if (bends := self._loss.bends(slopes, y)) is not None:
             return Expansion(slopes, bends, 0.0)
-        outputs = scores.shape[1]
-        for k, shift in enumerate(width * np.eye(outputs)):
-            rise = self.values(scores + shift, y) - self.values(scores - shift, y)
-            slopes[:, k] = rise / (2 * width)
+        outputs, slopes = scores.shape[1], self._mean_slopes(scores, y, width)
         matrices = self._mean_bends(scores, y, width)
         if not self._loss.smooth:
             # Rows near a corner get some curvature too, or each step would stop at the first few.
@@ -67,6 +69,37 @@ class RowLosses:
         # Where a loss is not convex, it counts as flat, so that a step still leads downhill.
         bends = SingleBends(matrices[:, 0].clip(0)) if outputs == 1 else FullBends.of(matrices)
         return Expansion(slopes, bends, width)
+
+    def next_leans(self, scores: Array, y: Array, width: float, leans: Array) -> Multipliers:
+        """One update of the method of multipliers, for a loss with corners.
+
+        The loss is averaged about scores + leans · width. A row that belongs on a corner needs one
+        particular slope from between those on its two sides. The right lean gives it that slope
+        exactly on the corner, however wide the average is.
+        """
+        middle = scores + leans * width
+        slopes = self._mean_slopes(middle, y, width)
+        below, above = self.slopes(middle - width, y), self.slopes(middle + width, y)
+        is_bent = above > below
+        from_corner = np.where(is_bent, 2 * (slopes - below) / (above - below) - 1, leans)
+        from_corner = from_corner.clip(-1, 1)
+
+        # A true slope's line lies below the loss everywhere. This one's is highest above it at the
+        # corner or, if the loss is curved here, where the loss has that slope.
+        to_corner = (leans - from_corner) * width
+        to_slope = 2 * width * (slopes - self.slopes(scores, y)) / (above - below)
+        values, gaps = self.values(scores, y), np.zeros(y.size)
+        for move in (to_corner, np.where(is_bent, to_slope, 0)):
+            on_line = values + (slopes * move).sum(1)
+            gaps = np.fmax(gaps, on_line - self.values(scores + move, y))
+        return Multipliers(from_corner, gaps)
+
+    def _mean_slopes(self, scores: Array, y: Array, width: float) -> Array:
+        shifts = width * np.eye(scores.shape[1])
+        rises = [
+            self.values(scores + shift, y) - self.values(scores - shift, y) for shift in shifts
+        ]
+        return np.stack(rises, 1) / (2 * width)
 
     def _mean_bends(self, scores: Array, y: Array, width: float) -> Array:
         shifts = width * np.eye(scores.shape[1])

@@ -4,8 +4,9 @@
     s    ← the minimum of g·s + s·H·s / 2 + l1·‖w + s‖₁      no pass, or one for each product H·v
     w    ← w + t·s, with the t that is best                  one pass
 
-A loss with no formula for its second derivative is averaged over a width, which rounds off any
-corner. The width shrinks whenever it is what limits the accuracy.
+A loss with no formula for its second derivative is averaged over a width, which shrinks whenever it
+is what limits the accuracy. That also rounds off a corner, but a narrow one makes the Hessian
+ill-conditioned. So there the method of multipliers removes the error of a wide one instead.
 """
 
 import dataclasses
@@ -25,6 +26,9 @@ from parsgd.strategies.newton.terms import Terms
 _CHEAP_FORMING = 12
 _LANES = 8  # numbers in a pass over an array, for each product of a loop over a sparse row
 _NARROWING = 4.0
+# At corners. The multipliers are updated once a step gains less than the first share of the gap
+# that they leave. The width is halved if an update leaves more than the second share of that gap.
+_SOLVED, _SLOW = 0.1, 0.85
 _NARROWEST = 1e-7  # as a share of the first width; differences over less would be mostly rounding
 
 
@@ -39,13 +43,15 @@ class Iteration:
         self._l2 = penalty.curvature(self._point.w)
         self._l1 = dataclasses.replace(penalty, l2=penalty.l1).curvature(self._point.w)
         self._steps = LassoSteps(self._l1) if penalty.l1 else SmoothSteps()
-        self._width, self._calm = terms.width, 0
+        self._width, self._gap_at_corners = terms.width, math.inf
+        self._calm = 0  # iterations in a row that have found nothing to gain
         # The products that may yet be taken before the Hessian is formed.
         self._products_left = forming if forming > _CHEAP_FORMING else 0
 
     async def advance(self, team: Team) -> None:
         gradient, hessian, rounding = await self._expand(team)
-        start, scale = self._point, self._terms.scale(self._point.objective)
+        start = self._point = self._point._replace(length=0.0)
+        scale = self._terms.scale(start.objective)
         negligible = self._tolerance * scale
 
         passes = self._products_left if self._products_left > 0 else math.inf
@@ -61,26 +67,46 @@ class Iteration:
         if end.objective <= self.best.objective + 1e-13 * abs(end.objective):
             self.best = end
 
-        is_stuck = not gain > 0 or end.length == 0
-        is_small = max(gain, start.objective - end.objective) <= max(negligible, rounding)
-        if not (is_stuck or is_small):
+        is_stuck = end.length == 0
+        if not self._terms.is_smooth:
+            await self._mend_corners(team, 0.0 if is_stuck else gain, negligible)
+        elif not is_stuck and max(gain, start.objective - end.objective) > max(
+            negligible, rounding
+        ):
             self._calm = 0
-        elif rounding > negligible and self._width > _NARROWEST * self._terms.width:
+        elif rounding > negligible and self._can_narrow:
             self._width, self._calm = self._width / _NARROWING, 0
             self._point = self.best
         else:
             self._calm += 1
             self.has_converged = is_stuck or self._is_trusted(end, is_complete)
 
+    @property
+    def _can_narrow(self) -> bool:
+        return self._width > _NARROWEST * self._terms.width
+
     def _is_trusted(self, end: Point, is_complete: bool) -> bool:
         """Whether a small gain means a small gap.
 
         It need not, if the step has moved a row off the curvature that was holding it back. A few
-        rows with huge values do that. At a corner some row always does, and is then free at once.
+        rows with huge values do that.
         """
         keeps_zeros = end.length == 1 or not self._terms.penalty.l1
-        patience = 30 if self._terms.is_smooth and is_complete else 3
+        patience = 30 if is_complete else 3
         return (end.is_as_expected and is_complete and keeps_zeros) or self._calm >= patience
+
+    async def _mend_corners(self, team: Team, gain: float, negligible: float) -> None:
+        measure = functools.partial(self._shard.gap_at_corners, self._point.length, self._width)
+        gap = float((await team.calculate(measure))[0])
+        if gain > max(negligible, _SOLVED * gap):
+            self._calm = 0
+            return
+        self._shard.update_multipliers()
+        self._calm = self._calm + 1 if gap <= negligible or not self._can_narrow else 0
+        self.has_converged = self._calm >= 3
+        if gap > max(negligible, _SLOW * self._gap_at_corners) and self._can_narrow:
+            self._width /= 2
+        self._gap_at_corners = gap
 
     async def _expand(self, team: Team) -> tuple[Array, Products, float]:
         """The gradient, the Hessian, and by how much rounding may have raised the loss."""

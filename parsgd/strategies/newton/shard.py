@@ -14,7 +14,7 @@ import numpy as np
 from parsgd.kernels.compiler import Array
 from parsgd.models import Loss
 from parsgd.models.bends import Bends
-from parsgd.problem.expansion import RowLosses
+from parsgd.problem.expansion import Expansion, RowLosses
 from parsgd.problem.jacobian import Jacobian
 from parsgd.problem.objective import Objective
 from parsgd.strategies.newton.terms import ROW_OVERHEAD, Shape
@@ -29,6 +29,8 @@ class _Block:
     y: Array
     shares: Array  # of the mean; a column
     origin: Any = 0.0  # the scores at zero weights, without the offset
+    leans: Any = 0.0  # see `RowLosses.next_leans`
+    next_leans: Array = dataclasses.field(init=False)
     scores: Array = dataclasses.field(init=False)
     bends: Bends = dataclasses.field(init=False)
     changes: Array = dataclasses.field(init=False)  # of the scores along the step
@@ -90,7 +92,7 @@ class Shard:
 
         def add(block: _Block, totals: Array) -> None:
             block.scores = self._jacobian.scores(w, block.rows) + self._offset
-            slopes, block.bends, rounding = self._losses.expand(block.scores, block.y, width)
+            slopes, block.bends, rounding = self._expand_losses(block, block.scores, width)
             totals[0] += self._value(block, block.scores)
             if rounding:
                 totals[1] += float((block.shares * block.bends.diagonal()).sum()) * rounding**2 / 2
@@ -103,6 +105,9 @@ class Shard:
 
         with one_blas_thread():
             return self._sum(add, 2 + size + (size * size if forms else size))
+
+    def _expand_losses(self, block: _Block, scores: Array, width: float) -> Expansion:
+        return self._losses.expand(scores + block.leans * width, block.y, width)
 
     def _add_hessian(self, block: _Block, totals: Array) -> None:
         for factor in block.bends.factors():
@@ -146,7 +151,7 @@ class Shard:
 
     def _add_along(self, length: float, width: float, block: _Block, totals: Array) -> None:
         scores, weighted = block.scores + length * block.changes, block.shares * block.changes
-        slopes, bends, _ = self._losses.expand(scores, block.y, width)
+        slopes, bends, _ = self._expand_losses(block, scores, width)
         before, after = block.bends.diagonal(), bends.diagonal()
         totals[0] += self._value(block, scores)
         totals[1] += _dot(weighted, slopes)
@@ -154,6 +159,21 @@ class Shard:
         totals[3] += np.count_nonzero(
             (after < 0.7 * before) & (before > 1e-14 * before.max(initial=0))
         )
+
+    def gap_at_corners(self, length: float, width: float) -> Array:
+        """After so much of the step: the duality gap, if the rounded loss is at its minimum."""
+
+        def add(block: _Block, totals: Array) -> None:
+            scores = block.scores + length * block.changes if length else block.scores
+            block.next_leans, gaps = self._losses.next_leans(scores, block.y, width, block.leans)
+            totals[0] += _dot(block.shares, gaps[:, None])
+
+        return self._sum(add, 1)
+
+    def update_multipliers(self) -> None:
+        """To those that `gap_at_corners` has found."""
+        for block in self._blocks:
+            block.leans = block.next_leans
 
     def curvatures(self, w: Array, width: float) -> Array:
         """Each row's largest second derivative by one of its scores."""

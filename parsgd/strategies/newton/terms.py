@@ -49,7 +49,7 @@ class Shape:
     def bytes_needed(self, workers: int) -> float:
         """By each worker."""
         formed = 5 * self.size**2 if self.size <= _MOST_FORMED else 0
-        return 8 * (20 * self.size + formed + (3 + 3 * self.outputs) * self.rows / workers)
+        return 8 * (20 * self.size + formed + (3 + 5 * self.outputs) * self.rows / workers)
 
 
 @dataclasses.dataclass(frozen=True)
