@@ -114,8 +114,9 @@ def test_equal_targets_are_predicted_until_others_come():
     assert model.partial_fit(X, PRICES).score(X, PRICES) > 0.8
 
 
-def test_a_stream_goes_on_in_the_units_of_fit():
-    model = ParallelSGDRegressor(Sequential(rule=Adagrad()), loss=Huber()).fit(X, PRICES)
+@every_rule
+def test_a_stream_goes_on_in_the_units_and_at_the_pace_of_fit(rule):
+    model = ParallelSGDRegressor(Sequential(rule=rule), loss=Huber()).fit(X, PRICES)
     model = pickle.loads(pickle.dumps(model))
     assert model.partial_fit(X[:1], PRICES[:1]).score(X, PRICES) > 0.9
 

@@ -117,8 +117,8 @@ class IncrementalSGD(ParallelSGD):
         strategy = self.strategy or first_method(problem, workers, Processes())
         rule = check_strategy(strategy).rule
         if memory is None or memory.kind is not type(rule):
-            memory = RuleMemory.create(rule, problem.risk, self.coef_.shape[-1])
-        step = stream_step(self.step, batch.before.rows, batch.weight, memory.powers)
+            memory = RuleMemory.create(rule, problem.risk, self.coef_.shape[-1], batch.before.rows)
+        step = stream_step(self.step, batch.before.rows, batch.weight, memory)
         changed = preconditioned(problem, strategy, step)
         units = Units(problem.risk, changed.variables if changed else None, batch.weight)
         relay = Relay(memory.recall(batch.columns, units))

@@ -64,15 +64,16 @@ class RuleMemory:
     kind: type[Rule]
     powers: Powers
     slots: Array  # slots × outputs × (1 + columns), with the intercept first
+    earlier_rows: int  # of the stream, from before the rule began, as after `fit`
     updates: int = 0
 
     @classmethod
-    def create(cls, rule: Rule, batch: Risk, width: int) -> "RuleMemory":
+    def create(cls, rule: Rule, batch: Risk, width: int, earlier_rows: int) -> "RuleMemory":
         # SAGA's slot is a sum over rows, from which a row's share is taken out at its next visit.
         # A stream has no next visit, so old gradients would push the weights for ever.
         powers = powers_of(rule, batch) if rule.slots and not rule.remembers_rows else Powers()
         shape = len(powers.of_slots), batch.data.outputs, 1 + width
-        return cls(type(rule), powers, np.zeros(shape))
+        return cls(type(rule), powers, np.zeros(shape), earlier_rows)
 
     def _each_slot(self, slots: Any) -> Any:
         return zip(slots, self.powers.of_slots, self.powers.is_signed, strict=False)

@@ -11,7 +11,6 @@ from parsgd.kernels.curve import Curve
 from parsgd.problem.risk import Risk
 from parsgd.schedules import Auto, Constant, RunFacts, Schedule, as_schedule
 from parsgd.steps.rule_memory import RuleMemory
-from parsgd.steps.rule_response import Powers
 from parsgd.steps.stream_targets import SeenTargets
 
 # The step falls like 1 / sqrt(1 + rows so far / this).
@@ -116,15 +115,18 @@ class _Scaled(Schedule):
         return curve._replace(step=curve.step * self.factor)
 
 
-def stream_step(step: Any, rows: int, weight: float, rule: Powers) -> Schedule:
+def stream_step(step: Any, rows: int, weight: float, memory: RuleMemory) -> Schedule:
     """The step for a batch that follows `rows` rows, and weighs `weight` times their mean.
 
     A problem scales its sample weights to a mean of 1, so the step makes up for what that takes
     from the rule's moves. It falls only as far as they do not fall by themselves.
     """
-    schedule, weight = as_schedule(step), weight**rule.of_move
-    power = 0.0 if isinstance(schedule, Constant) else np.clip(-0.5 - rule.of_time, -0.5, 0)
-    falling = float((1 + rows / _SLOWING_ROWS) ** power)
+    schedule, weight, falling = as_schedule(step), weight**memory.powers.of_move, 1.0
+    if not isinstance(schedule, Constant):
+        own = float(np.clip(memory.powers.of_time, -0.5, 0))
+        falling = (1 + rows / _SLOWING_ROWS) ** (-0.5 - own)
+        # A rule that began late would otherwise start with the long moves of an untrained model.
+        falling *= ((1 + rows) / (1 + rows - memory.earlier_rows)) ** own
     if isinstance(schedule, Auto):
         return Auto(schedule.scale * min(1.0, falling * weight), False, schedule.precondition)
     return _Scaled(schedule, falling * weight)

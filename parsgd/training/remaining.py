@@ -9,7 +9,7 @@ import numpy as np
 
 from parsgd.kernels.compiler import Array
 from parsgd.problem.constant import best_constant
-from parsgd.problem.jacobian import has_linear_scores
+from parsgd.problem.linearity import has_linear_scores
 from parsgd.problem.problem import Problem
 from parsgd.problem.score_units import own_units
 from parsgd.steps.variables import ChangeOfVariables

@@ -93,10 +93,10 @@ def test_disagreement_and_each_ranks_report(backend):
 
 
 def test_on_processes_the_merge_of_a_checkpoint_is_timed(monkeypatch):
-    from parsgd.backends.processes.backend import _Session
+    from parsgd.backends.processes.backend import ProcessSession
 
-    merge = _Session._merge_for_checkpoint
-    monkeypatch.setattr(_Session, "_merge_for_checkpoint", lambda self: merge(self) + 1e6)
+    merge = ProcessSession._merge_for_checkpoint
+    monkeypatch.setattr(ProcessSession, "_merge_for_checkpoint", lambda self: merge(self) + 1e6)
     seconds = run(problem(), NeverTalks(), 2, 3).history["seconds"]
     assert (seconds[1:] // 1e6 == 1).all()
     assert run(problem(), Synchronous(10), 2, 3).seconds < 1e6

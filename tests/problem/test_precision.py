@@ -137,9 +137,9 @@ def test_the_time_between_two_timestamps_is_learnt(form):
 
 
 @pytest.mark.parametrize("l1", [0, 1e-4])
-def test_correlated_columns_that_cannot_be_rotated_are_reported(l1):
+def test_correlated_columns_that_cannot_be_rotated_are_fitted(l1):
     common, y = np.random.default_rng(0).normal(size=(2, 20_000))
     X = 100 * np.column_stack([common, common + 0.003 * y])
     held = np.arange(20_000) % (1 if l1 else 5) == 0
-    with pytest.warns(parsgd.ParsgdWarning, match="has not converged"):
-        run(Problem(sp.csr_array(X * held[:, None]), y * held, l1=l1))
+    problem = Problem(sp.csr_array(X * held[:, None]), y * held, l1=l1)
+    assert run(problem).objective == pytest.approx(parsgd.optimum(problem).objective, rel=1e-3)

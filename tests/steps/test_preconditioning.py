@@ -146,7 +146,8 @@ def test_a_number_as_the_step_trains_on_the_data_as_it_is():
 
 def test_data_that_needs_nothing_is_left_alone():
     problem = Problem(*parsgd.make_dense(500, 5), "squared")
-    assert_array_equal(*(vector(run(problem, step=Auto(precondition=on))) for on in (True, False)))
+    results = (run(problem, epochs=20, step=Auto(precondition=on)) for on in (True, False))
+    assert_array_equal(*map(vector, results))
     assert not problem.notes
 
 

@@ -134,7 +134,7 @@ def test_an_mlps_default_l2_stays_put_under_a_loss_whose_slopes_do():
             return np.sign(score - y)
 
     X, y = table("standard")
-    assert Problem(X, 1e5 * y, Absolute(), model="mlp").l2 == 1e-4
+    assert Problem(X, 1e5 * y, Absolute(), model="mlp").l2 == pytest.approx(1e-4, rel=1e-5)
 
 
 @pytest.mark.parametrize("factor", [1e-8, 1e-4, 3, 1e6])

@@ -10,6 +10,7 @@ from sklearn.metrics import mean_pinball_loss
 import parsgd
 from parsgd import SAGA, SGD, CurvatureMerge, Problem, Sequential, Simulator, Synchronous, run
 from parsgd.estimators import ParallelSGDClassifier
+from parsgd.training.methods import first_method
 
 
 def gap(given, strategy, workers=1, epochs=5, **options):
@@ -170,4 +171,5 @@ def test_what_it_cannot_do_is_refused(given, rule, words):
 def test_an_estimator_starts_no_more_workers_than_the_data_can_feed(rows, l1, wanted, monkeypatch):
     monkeypatch.setattr("parsgd.estimators.base.default_cores", lambda: 128)
     given = Problem(*parsgd.make_dense(rows, 99, task="classification"), l1=l1)
-    assert ParallelSGDClassifier()._strategy_and_workers(given, is_large=True) == wanted
+    workers = ParallelSGDClassifier()._workers(given, values=10**12)
+    assert (first_method(given, workers, parsgd.Processes()), workers) == wanted

@@ -12,7 +12,7 @@ from parsgd import Problem, Simulator, run
     ("rows", "epochs"), [(10, 20_000), (500, 2000), (30_000, 40), (50_000, 20)]
 )
 def test_small_data_gets_a_million_row_visits(rows, epochs):
-    result = run(problem(rows))
+    result = run(problem(rows), parsgd.Sequential())
     assert result.samples == rows * epochs and result.settings["epochs"] == epochs
     assert result.history["epochs"].tolist() == list(range(0, epochs + 1, epochs // 20))
 
@@ -33,8 +33,8 @@ def test_a_study_gives_everyone_twenty():
     assert results.runs()["samples"].tolist() == [20 * 60] * 2
 
 
-def test_a_default_run_that_ends_far_from_its_optimum_says_so():
+def test_a_run_with_the_users_step_that_ends_far_from_its_optimum_says_so():
     """The classes part where the column's values are a millionth of its spread."""
     x = np.exp(6 * np.random.default_rng(0).normal(size=(400, 1)))
     with pytest.warns(parsgd.ParsgdWarning, match="has not converged"):
-        run(Problem(x, x[:, 0] > 1))
+        run(Problem(x, x[:, 0] > 1), step=parsgd.schedules.Auto(precondition=False))
