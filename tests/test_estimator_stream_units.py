@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
+from own_losses import Huber, Quantile
 from sklearn.linear_model import QuantileRegressor
 from sklearn.metrics import mean_pinball_loss, r2_score
 
@@ -21,28 +22,6 @@ Y = TRUTH + RNG.normal(size=3000) / 2
 PRICES = 5e5 + 4e4 * Y
 
 every_rule = pytest.mark.parametrize("rule", [SGD(), Adagrad(), Adam()], ids=repr)
-
-
-class Huber(parsgd.Loss):
-    width: float = 1.0
-
-    def value(self, score, y):
-        miss = abs(score - y)
-        return miss**2 / 2 if miss < self.width else self.width * (miss - self.width / 2)
-
-    def slope(self, score, y):
-        return max(-self.width, min(self.width, score - y))
-
-
-class Quantile(parsgd.Loss):
-    share: float = 0.8
-    smooth = False
-
-    def value(self, score, y):
-        return max(self.share * (y - score), (1 - self.share) * (score - y))
-
-    def slope(self, score, y):
-        return -self.share if score < y else 1 - self.share
 
 
 def streamed(rule, rows, y, size, **settings):

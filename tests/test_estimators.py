@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import parsgd
 from parsgd.estimators import ParallelSGDClassifier, ParallelSGDRegressor
 
-ORDER = "repeating a row changes the order of visits, so SGD agrees only as it converges"
+ORDER = "they ask for seven equal digits in the predictions, and a fit ends before that"
 EXPECTED = {
     f"check_sample_weight_equivalence_on_{form}_data": ORDER for form in ("dense", "sparse")
 }

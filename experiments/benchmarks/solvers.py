@@ -105,6 +105,8 @@ CONTENDERS: dict[str, tuple[str, Solver, list[Any], Any]] = {
         EPOCHS,
         np.float32,
     ),
+    "parsgd Newton, 2 workers": ("parsgd", _ours(parsgd.Newton(), 2), EPOCHS, np.float32),
+    "parsgd Newton": ("parsgd", _ours(parsgd.Newton(), 1), EPOCHS, np.float32),
     "LIBLINEAR Newton, 2 threads": ("liblinear", _liblinear("-s 0 -m 2"), TOLERANCES, np.float64),
     "LIBLINEAR dual": ("liblinear", _liblinear("-s 7"), TOLERANCES, np.float64),
     "Snap ML dual, 2 threads": ("snapml", _snap, [1, 2, *EPOCHS], np.float32),

@@ -96,10 +96,12 @@ def raw_tables(bench: Bench) -> Table:
                 gaps = (end - best) / constant, (end - best) / max(constant - best, 1e-300)
                 found[problem.loss, label].append([end / constant, *gaps, seconds])
     header = ["Loss", "Run", "Tables", "Over 1% worse than a constant", "Gap under 1e-2"]
-    table = [[*header, "Strict gap under 1e-2", "Median time"]]
+    table = [[*header, "Strict gap under 1e-2", "Strict gap under 1e-3", "Median time"]]
     for (loss, label), figures in found.items():
         ratios, gaps_found, strict, times = np.transpose(figures)
-        shares = (f"{np.mean(gap < 1e-2):.1%}" for gap in (gaps_found, strict))
+        shares = (
+            f"{np.mean(met):.1%}" for met in (gaps_found < 1e-2, strict < 1e-2, strict < 1e-3)
+        )
         counts = f"{len(figures)}", f"{np.sum(ratios > 1.01)}"
         table.append([loss, label, *counts, *shares, f"{np.median(times):.2g} s"])
     return table

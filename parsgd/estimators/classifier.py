@@ -21,10 +21,10 @@ class ParallelSGDClassifier(ClassifierMixin, IncrementalSGD):
     """A linear classifier that minimises mean loss + (l2/2)·‖w‖² + l1·‖w‖₁.
 
     `loss` is "logistic" or "hinge". With more than two classes, the first becomes softmax, and the
-    second trains each class against the rest. If neither `strategy` nor `workers` is given, small
-    data is trained in this process. Large data is trained with `CurvatureMerge`, on as many cores
-    as it can feed. With `l1` or very many features it gets `BufferedHogwild`, whose result varies
-    a little between fits.
+    second trains each class against the rest. With no `strategy`, `epochs` or `step`, a fit ends
+    at the optimum. Unless `workers` is given, small data is trained in this process, and large data
+    on as many cores as it can feed. With `l1` or very many features, the result of several workers
+    varies a little between fits.
 
     `class_weight` is a dict from classes to weights, or "balanced". It multiplies `sample_weight`.
     """

@@ -70,7 +70,8 @@ OF_PROBLEM = {
     "loss": Declaration(str, "squared, logistic, hinge or softmax. By default the labels decide."),
     "l2": Declaration(
         float,
-        "The strength of the L2 penalty. For linear models it is 1e-4 by default.",
+        "The strength of the L2 penalty. For linear models and built-in losses it is 1e-4 by "
+        "default.",
         _at_least_zero,
         may_be_none=True,
     ),

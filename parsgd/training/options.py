@@ -111,9 +111,9 @@ class Options:
     epochs: float | None = _option(
         None,
         _real(above=0, most=MAX_EPOCHS),
-        "The passes over the data, which need not be whole. The default is 20, and for one run "
-        "on small data enough for a million row visits. It is 1,000 if the run stops at a "
-        "tolerance or a target, and there is no limit if it stops at a time.",
+        "The passes over the data, which need not be whole. By default a study makes 20, and one "
+        "run starts with 20 or more and goes on while it measures that more will pay. SGD gets "
+        "1,000 if it stops at a tolerance or a target, and there is no limit if it stops at a time.",
         matches_baseline=True,
     )
     step: Any = _option(  # noqa: RUF009
@@ -133,8 +133,8 @@ class Options:
     checkpoints: int | None = _option(
         None,
         _whole(most=10**6),
-        "The number of points on the curve after the first. By default a single run has one for "
-        "each of the given epochs, or else 20.",
+        "The number of points on the curve after the first, in each stage. By default a single "
+        "run has one for each of the given epochs, or else 20.",
         study_default=40,
     )
     spacing: str = _option(
@@ -147,7 +147,7 @@ class Options:
         None,
         _real(above=0),
         "Stop when two epochs in a row each change the objective by less than this share. "
-        "DualAscent stops when its duality gap is within this share of the objective.",
+        "DualAscent and Newton stop when what is left to gain is within this share.",
     )
     target: float | None = _option(
         None,

@@ -56,6 +56,8 @@ def results(path, backend, ranks):
         (streamed, parsgd.DualAscent(9), ranks, 0),
         (whole, parsgd.DualAscent(9), ranks, 0),
         (whole, parsgd.OuterMomentum(5), ranks, 0),
+        (streamed, parsgd.Newton(), ranks, 0),
+        (whole, parsgd.Newton(), ranks, 0),
         (streamed, Gathers(), ranks, 0),
         (streamed, parsgd.Synchronous(5, compress=parsgd.TopK(0.5)), ranks, 0),
         (streamed, parsgd.Scaffold(1, 5), ranks - 1, 0),
