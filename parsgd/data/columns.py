@@ -78,7 +78,7 @@ def _holds_numbers(cells: pd.Series) -> bool:
         raise DataError(
             f"column {cells.name!r} holds numbers, but row {cells.index[failed][0]} has "
             f"{cells[failed].iloc[0]!r}; correct it, or name the column in categorical=, or in "
-            "numeric= to count such cells as empty"
+            "numeric= to read such cells as numbers or as empty"
         )
     return not failed.any()
 

@@ -175,3 +175,17 @@ def test_totals_need_no_label_if_every_column_adds_up(load):
 )
 def test_a_row_that_can_be_data_is_kept(load, text, rows):
     assert load(text).rows == rows
+
+
+@pytest.mark.parametrize(
+    ("top", "row"), [("town,2019,2020", "ab,{k},{k}.5"), ("2021,1999,2020", "{k},{k},{k}.5")]
+)
+def test_a_header_of_years_is_not_trained_on(load, top, row):
+    text = f"{top}\n{lines(row)}"
+    with pytest.raises(parsgd.DataError, match=r"years.*--header"):
+        load(text)
+    assert load(text, header=True).rows == 6 and load(text, header=False).rows == 7
+
+
+def test_columns_of_years_need_no_header(load):
+    assert load(lines("199{k},200{k}")).rows == 6

@@ -60,6 +60,22 @@ def _header_above_numbers(first: list[str], numeric: list[bool], path: Path) -> 
     return bool(words) if tops else None
 
 
+def _refuse_years(first: list[str], columns: list[list[str]], path: Path) -> None:
+    """Years above columns that hold none are more likely headings, as in country,2019,2020."""
+
+    def is_year(cell: str) -> bool:
+        return len(cell) == 4 and cell.isdecimal() and "1800" <= cell <= "2100"
+
+    pairs = [(top, cells) for top, cells in zip(first, columns, strict=False) if is_number(top)]
+    if len(pairs) < 2 or not all(is_year(top) and cells for top, cells in pairs):
+        return
+    if any(sum(map(is_year, cells)) < len(cells) / 2 for _, cells in pairs):
+        raise DataError(
+            f"{path}: the first row has years such as {pairs[0][0]}, so it may be a header or "
+            "data; say --header or --no-header"
+        )
+
+
 def _header_with_numbers(row: Record, columns: list[list[str]], path: Path) -> bool:
     """Judge a first row that has numbers, and not the headings that the training file had."""
     if len(row.cells) < 3 or row.cells != [str(k) for k in range(len(row.cells))]:
@@ -192,6 +208,8 @@ def find_layout(
             notes.append(f"in {path.name}, line {rows[top].start + 1} only numbers the columns")
     if header is None:
         header = _header_above_numbers(first, numeric, path)
+        if not header and not later:
+            _refuse_years(first, columns, path)
         if header and every_row:
             notes.append(f"in {path.name}, line {rows[top].start + 1} is taken as the header")
         elif header and all(map(is_number, first)):

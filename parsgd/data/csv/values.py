@@ -116,7 +116,7 @@ def _settle(
     if failed.sum() <= numbers.count():
         raise DataError(
             f"{where} holds numbers, but this cell is {cell}; correct it, or name the column in "
-            "--categorical, in --ignore, or in --numeric to count such cells as empty"
+            "--categorical, in --ignore, or in --numeric to read such cells as numbers or as empty"
         )
     if (has_unit := cells.matches(text, _WITH_UNIT)).sum() > text.count() / 2:
         line = has_unit.idxmax()
