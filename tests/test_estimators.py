@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.base import is_classifier
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_iris
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
@@ -13,15 +14,15 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import parsgd
 from parsgd.estimators import ParallelSGDClassifier, ParallelSGDRegressor
 
-ORDER = "they ask for seven equal digits in the predictions, and a fit ends before that"
+DIGITS = "they ask for seven equal digits in the probabilities, and a fit ends before that"
 EXPECTED = {
-    f"check_sample_weight_equivalence_on_{form}_data": ORDER for form in ("dense", "sparse")
+    f"check_sample_weight_equivalence_on_{form}_data": DIGITS for form in ("dense", "sparse")
 }
 
 
 @parametrize_with_checks(
-    [ParallelSGDClassifier(parsgd.Sequential()), ParallelSGDRegressor()],
-    expected_failed_checks=lambda _: EXPECTED,
+    [ParallelSGDClassifier(parsgd.Sequential()), ParallelSGDClassifier(), ParallelSGDRegressor()],
+    expected_failed_checks=lambda estimator: EXPECTED if is_classifier(estimator) else {},
 )
 @pytest.mark.slow
 def test_scikit_learns_checks(estimator, check):

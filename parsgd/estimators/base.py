@@ -129,6 +129,7 @@ class ParallelSGD(BaseEstimator):
         if result.status == "diverged":
             raise OptionError(result.message)
         self.n_iter_, self.objective_ = result.settings["epochs"], result.objective
+        self.method_ = result.strategy
         return result
 
     def _scores(self, X: Any) -> Array:

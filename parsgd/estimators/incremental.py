@@ -193,6 +193,7 @@ class IncrementalSGD(ParallelSGD):
         if result.status == "diverged" and not result.objective <= 10 * self._seen.worst_loss:
             raise OptionError(result.message)
         self.n_iter_, self.objective_ = result.settings["epochs"], result.objective
+        self.method_ = result.strategy
         return result
 
 

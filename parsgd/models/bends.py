@@ -39,13 +39,19 @@ class SoftmaxBends(NamedTuple):
     """diag(p) − p·pᵀ, which is never formed, so that many classes take little memory."""
 
     chances: Array
+    top: tuple[Array, Array]  # the place of each row's likeliest class, where 1 − p loses digits
 
     def times(self, changes: Array) -> Array:
+        changes = changes - changes[self.top][:, None]
         mean = np.einsum("ik,ik->i", self.chances, changes)
         return self.chances * (changes - mean[:, None])
 
     def diagonal(self) -> Array:
-        return self.chances * (1 - self.chances)
+        others = self.chances.copy()
+        others[self.top] = 0
+        diagonal = others * (1 - others)
+        diagonal[self.top] = self.chances[self.top] * others.sum(1)
+        return diagonal
 
     def factors(self) -> Iterator[Array]:
         # The matrix is the covariance of the class's indicator. Written as a difference, it would

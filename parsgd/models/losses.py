@@ -51,7 +51,7 @@ class Loss(Part):
     def bends(self, slopes: Array, y: Array) -> Bends | None:
         """Not compiled. The second derivatives of rows with these slopes, if a formula gives them.
 
-        Otherwise they are found from differences.
+        Otherwise they are found from differences. It may mend the slopes' rounding in place.
         """
         return None
 
@@ -169,9 +169,14 @@ class Softmax(Loss):
         return min(like(weight, 1), like(weight, 4) * miss / weight)
 
     def bends(self, slopes: Array, y: Array) -> Bends:
-        chances = slopes.copy()
-        chances[np.arange(y.size), y.astype(np.intp)] += 1
-        return SoftmaxBends(chances)
+        chances, rows = slopes.copy(), np.arange(y.size)
+        chances[rows, y.astype(np.intp)] += 1
+        # A nearly certain class's slope has lost its digits, so the slopes no longer add up to 0.
+        # Newton's method would answer with a huge step that raises all the scores alike.
+        top = rows, chances.argmax(1)
+        slopes[top] = 0
+        slopes[top] = -slopes.sum(1)
+        return SoftmaxBends(chances, top)
 
 
 LOSSES: dict[str, Loss] = {

@@ -18,7 +18,7 @@ _LARGE = 3.0  # sparse values up to this size are left alone
 
 COLUMNS, TARGETS, ROWS = "columns", "targets", "rows"
 _REMEDIES = {
-    COLUMNS: "rescales the columns, which differ in scale or centre",
+    COLUMNS: "rescales the columns (they differ in scale or centre)",
     TARGETS: "rescales the targets",
     ROWS: "caps the steps of rows that are far longer or heavier than the rest",
 }

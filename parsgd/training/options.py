@@ -15,7 +15,7 @@ from typing import Any, Literal
 from parsgd.errors import flag, one_of, real_number, whole_number
 
 FEWEST_EPOCHS, MAX_EPOCHS = 20, 10**9  # the first is for a run that names none
-_AT_THE_OPTIMUM = 1e-7  # a relative gap; about the rounding of float32
+SOLVED = 1e-7  # a relative gap; about the rounding of float32
 
 # A check gets the option's name, its value and all the options, and raises an OptionError.
 Check = Callable[[str, Any, "Options"], object]
@@ -226,16 +226,20 @@ class Options:
         return self.epochs is None and self.max_seconds is not None
 
     @property
-    def leaves_length_open(self) -> bool:
-        """False if the user has set the run's length, or has made its epochs dear."""
+    def leaves_epochs_open(self) -> bool:
+        """False if the user has set the run's epochs, or has made them dear."""
         is_dear = self.gradient_cost or self.straggler or self.average_from is not None
-        return self.epochs is None and not self.is_timed and not is_dear
+        return self.epochs is None and not is_dear
+
+    @property
+    def leaves_length_open(self) -> bool:
+        return self.leaves_epochs_open and not self.is_timed
 
     @property
     def own_tolerance(self) -> float | None:
         """The relative gap at which a strategy that can measure it may end the run, if any."""
         has_length = self.epochs is not None or self.is_timed
-        return self.tolerance or (None if has_length else _AT_THE_OPTIMUM)
+        return self.tolerance or (None if has_length else SOLVED)
 
     @property
     def budget(self) -> float:

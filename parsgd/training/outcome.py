@@ -52,8 +52,6 @@ def _settings(course: Course) -> dict[str, Any]:
     if rows := capped_batch(job):
         decided |= {"batch_size": rows, "is_batch_capped": True}
     decided["sampling"] = job.sampling
-    if not launch.options.is_timed:
-        decided["epochs"] = sum(stage.epochs for stage in course.stages)
     decided["penalty_form"] = job.plan.penalty_form or ("scale" if job.is_scaled else "per weight")
     decided |= launch.steps.report()[0]
     if job.shards.ends is not None:

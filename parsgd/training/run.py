@@ -19,7 +19,6 @@ from parsgd.training.options import DECLARATIONS, Options
 from parsgd.training.outcome import result_of
 from parsgd.training.result import Checkpoint, Result
 from parsgd.training.stages import course_for, first_options
-from parsgd.training.verdict import doubts_before
 
 
 def run(
@@ -84,12 +83,12 @@ def run(
         problem.risk.arrays()  # picks up any edit to the user's model or loss
         first = options if is_named else first_options(problem, options)
         launch = prepare_launch(problem, strategy, workers, first, backend, initial)
-        for doubt in doubts_before(launch) if backend.is_reporter() else ():
+        bar, kind = ProgressBar(repr(strategy), show), course_for(launch, options, is_named)
+        course = kind(launch, options, initial, callback, bar, interrupt)
+        doubts = course.doubts()  # every MPI rank takes part in finding them
+        for doubt in doubts if backend.is_reporter() else ():
             warnings.warn(doubt, ParsgdWarning, stacklevel=2)
-        with ProgressBar(repr(strategy), show) as bar:
-            course = course_for(launch, options, is_named)(
-                launch, options, initial, callback, bar, interrupt
-            )
+        with bar:
             try:
                 with backend.guard():  # MPI ranks cannot go on from a KeyboardInterrupt
                     status = course.train()

@@ -12,6 +12,7 @@ import numpy as np
 
 from parsgd.engine.strategy import Strategy
 from parsgd.kernels.compiler import Array
+from parsgd.problem.conditioning import scale_trouble
 from parsgd.problem.linearity import has_linear_scores
 from parsgd.problem.problem import Problem
 from parsgd.schedules import Auto, as_schedule
@@ -20,9 +21,9 @@ from parsgd.strategies import Newton
 from parsgd.support.interrupts import Interrupt
 from parsgd.support.progress import ProgressBar
 from parsgd.training.launch import Launch, Resumed, prepare_launch
-from parsgd.training.limits import known_limit
+from parsgd.training.limits import describe_capped_batch, known_limit
 from parsgd.training.loop import TrainingLoop
-from parsgd.training.options import FEWEST_EPOCHS, Options
+from parsgd.training.options import FEWEST_EPOCHS, SOLVED, Options, plain_epochs
 from parsgd.training.recorder import Recorder
 from parsgd.training.remaining import Finding, Remaining
 from parsgd.training.result import Checkpoint
@@ -38,7 +39,7 @@ class Stage(NamedTuple):
     """What is kept of a stage that has ended."""
 
     strategy: Strategy
-    epochs: float
+    epochs: float  # that it has made
     overheads: dict[str, float]
     resources: dict[str, float]
     diagnosis: Diagnosis | None
@@ -73,7 +74,16 @@ class Course:
         return status
 
     def settings(self) -> dict[str, Any]:
-        return {}
+        job = self.first.job
+        if job.plan.own_epochs:
+            return {"epochs": self.stages[0].epochs}
+        return {} if self.options.is_timed else {"epochs": job.epochs}
+
+    def doubts(self) -> list[str]:
+        """What the user should know before the run."""
+        launch = self.first
+        scales = scale_trouble(launch.problem.risk) if launch.has_uneven_columns else None
+        return [doubt for doubt in (scales, describe_capped_batch(launch.job)) if doubt]
 
     def is_interrupted(self) -> bool:
         """Every MPI rank gets the same answer."""
@@ -93,7 +103,7 @@ class Course:
             return loop.train(self._bar, self._interrupt)
         finally:
             self.is_at_optimum = loop.ended_by_itself
-            epochs = loop.session.samples // job.rows if job.plan.own_epochs else job.epochs
+            epochs = plain_epochs(min(job.epochs, loop.session.samples / job.rows))
             overheads = {"prepare": launch.preparation_seconds} | launch.steps.report()[1]
             found = loop.resources, loop.diagnosis, loop.has_stalled
             self.stages.append(
@@ -137,16 +147,16 @@ class _Staged(Course):
 
     def settings(self) -> dict[str, Any]:
         stages = [{"strategy": repr(own.strategy), "epochs": own.epochs} for own in self.stages]
-        return {"stages": stages}
+        return {"epochs": sum(own.epochs for own in self.stages), "stages": stages}
 
     def _keep_better(self, w: Array, objective: float) -> None:
         if not self.objective <= objective + 1e-12 * abs(objective):
             self.recorder.take_back(w, objective)
 
-    def _go_on(self, strategy: Strategy, step: Any, bends: Array | None = None) -> str:
+    def _go_on(self, strategy: Strategy, bends: Array | None = None, **changes: Any) -> str:
         """One more stage. If it diverges, that only means that it does not pay."""
         first, w, objective = self.first, self.recorder.w, self.objective
-        options = dataclasses.replace(self.options, step=step)
+        options = dataclasses.replace(self.options, **changes)
         arguments = first.problem, strategy, first.job.workers, options, first.backend
         launch = prepare_launch(*arguments, resumed=Resumed(w, bends))
         self.recorder.begin_stage()
@@ -173,7 +183,7 @@ class SameStrategy(_Staged):
             remaining, before = self._remaining(), self.objective
             with self.recorder.evaluating():
                 bends = remaining.bends(self.recorder.w)
-            status = self._go_on(self.first.job.strategy, step, bends)
+            status = self._go_on(self.first.job.strategy, bends, step=step)
             if before - self.objective < _NEAR_ENOUGH / 4 * remaining.terms.scale(before):
                 # Its noise may have undone what it gained.
                 step = dataclasses.replace(step, scale=step.scale * _SHORTER_STEP)
@@ -193,17 +203,30 @@ class ToTheOptimum(_Staged):
         self.is_at_optimum = not self.first.problem.l1 and self._measure(_AT_THE_OPTIMUM).is_close
         if self.is_at_optimum or self.is_interrupted():
             return "finished"
-        status = self._go_on(Newton(), "auto")
+        status = self._within_time_limit() if self.options.is_timed else self._go_on(Newton())
         if self._may_go_on(status):
             self._look_for_far_lower()
         return status
+
+    def _within_time_limit(self) -> str:
+        """Here `max_seconds` is only a cap, so Newton's method need not spend it."""
+        asked, spent = self.options, self.first.backend.from_reporter(self.recorder.totals.seconds)
+        assert asked.max_seconds
+        if spent >= asked.max_seconds:
+            return "finished"
+        left, tolerance = asked.max_seconds - spent, asked.tolerance or SOLVED
+        status = self._go_on(Newton(), max_seconds=left, tolerance=tolerance)
+        return "finished" if status == "converged" and not asked.can_converge else status
+
+    def doubts(self) -> list[str]:
+        return [] if has_linear_scores(self.first.problem.risk) else super().doubts()
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"finished_by": repr(self.stages[-1].strategy)}
 
 
 def _is_left_to_us(options: Options) -> bool:
-    return options.leaves_length_open and as_schedule(options.step) == Auto()
+    return options.leaves_epochs_open and as_schedule(options.step) == Auto()
 
 
 def first_options(problem: Problem, options: Options) -> Options:

@@ -1,17 +1,11 @@
-"""What the user should know about a run, before it starts and when it has ended."""
+"""What the user should know about a run when it has ended."""
 
 import numpy as np
 
-from parsgd.problem.conditioning import scale_trouble
 from parsgd.problem.constant import best_constant
 from parsgd.training.launch import Launch
-from parsgd.training.limits import describe_capped_batch, known_limit
+from parsgd.training.limits import known_limit
 from parsgd.training.stages import Course
-
-
-def doubts_before(launch: Launch) -> list[str]:
-    scales = scale_trouble(launch.problem.risk) if launch.has_uneven_columns else None
-    return [doubt for doubt in (scales, describe_capped_batch(launch.job)) if doubt]
 
 
 def describe_trouble(course: Course, status: str) -> str:
@@ -41,7 +35,7 @@ def describe_trouble(course: Course, status: str) -> str:
         other = "a smaller step" if last > min(objectives) else "a larger step"
         remedies = f"more epochs, or {other}"
         if not job.strategy.takes_step:
-            remedies = "more epochs, a larger l2, or another strategy"
+            remedies = "more epochs, or another strategy"
         if not problem.intercept:
             remedies = "an intercept" if course.is_at_optimum else f"{remedies}, or an intercept"
         return (

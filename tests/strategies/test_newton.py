@@ -7,7 +7,7 @@ from helpers import arrays, problem, vector
 from numpy.testing import assert_allclose, assert_array_equal
 from own_losses import Huber, Poisson, Quantile
 from scipy import optimize, special
-from sklearn import linear_model, svm
+from sklearn import datasets, linear_model, svm
 
 import parsgd
 from parsgd import Newton, Problem, Simulator, run
@@ -176,3 +176,11 @@ def test_a_looser_tolerance_ends_the_run_sooner():
 def test_what_it_cannot_do_is_refused(model, strategy, step, words):
     with pytest.raises(parsgd.OptionError, match=words):
         run(problem(model=model), strategy, 1, step=step)
+
+
+@pytest.mark.parametrize("load", [datasets.load_iris, datasets.load_wine])
+def test_separable_classes_with_no_penalty_end_soon_and_with_moderate_weights(load):
+    X, y = load(return_X_y=True)
+    result = run(Problem(X, y, l2=0), Newton())
+    assert result.settings["epochs"] < 200 and abs(result.weights).max() < 1e3
+    assert np.mean(result.predict(X) == y) > 0.98

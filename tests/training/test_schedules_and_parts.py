@@ -37,7 +37,7 @@ def test_each_batch_takes_the_step_at_its_start(step, formula):
 def test_every_strategy_stops_within_an_update_of_a_part_of_an_epoch(kind):
     workers = 3 if kind.parallel else 1
     result = run(problem(600), kind(), workers, 2.4, backend=Simulator(), average_from=1)
-    most = 1800 if kind is parsgd.GradientDescent else 1440 + workers
+    most = 1800 if kind in (parsgd.GradientDescent, parsgd.Newton) else 1440 + workers
     assert result.status == "finished" and 1440 <= result.samples <= most
 
 

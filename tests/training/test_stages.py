@@ -139,7 +139,9 @@ def test_the_estimator_and_the_command_end_at_the_optimum_too(rng, tmp_path):
     x = np.exp(3 * rng.normal(size=(2_000, 1)))
     y = classes(2 * x[:, 0] - 2, rng)
     best = parsgd.optimum(Problem(x, y)).objective
-    assert ParallelSGDClassifier().fit(x, y).objective_ == pytest.approx(best, rel=1e-4)
+    model = ParallelSGDClassifier().fit(x, y)
+    assert model.objective_ == pytest.approx(best, rel=1e-4)
+    assert model.method_ == "Sequential(), then Newton()"
     np.savetxt(
         tmp_path / "a.csv", np.column_stack([x, y]), delimiter=",", header="x,y", comments=""
     )
@@ -193,3 +195,38 @@ def test_a_callback_stops_every_stage(hard):
     with warnings.catch_warnings(action="ignore"):  # three epochs do not beat a constant
         result = run(hard, callback=lambda point: point.epochs >= 3)
     assert result.samples < 5 * hard.rows and result.strategy == "Sequential()"
+    assert result.settings["stages"][0]["epochs"] == result.samples / hard.rows
+
+
+def test_a_time_limit_only_caps_a_default_fit(hard):
+    backend = Simulator(read_seconds=1 / hard.rows, write_seconds=0)  # a second for each epoch
+    ample = run(hard, max_seconds=1e4, backend=backend)
+    assert ample.objective == pytest.approx(parsgd.optimum(hard).objective, rel=1e-4)
+    assert ample.status == "finished" and ample.seconds < 100
+    for limit in (10, 23):
+        with warnings.catch_warnings(action="ignore"):
+            assert run(hard, max_seconds=limit, backend=backend).seconds == pytest.approx(
+                limit, abs=1.5
+            )
+
+
+def test_uneven_columns_of_a_users_model_get_no_warning_if_newton_will_finish(rng):
+    class Squares(parsgd.Model):
+        def size(self, data):
+            return 2
+
+        def forward(self, data, w, i, scratch):
+            first = data.X.span(i)[0]
+            scratch[0] = w[0] * data.X.value(first) + w[1] * data.X.value(first) ** 2
+
+        def write(self, data, rule, w, i, scratch):
+            first = data.X.span(i)[0]
+            rule.update(w, 0, scratch[0] * data.X.value(first))
+            rule.update(w, 1, scratch[0] * data.X.value(first) ** 2)
+
+    x = rng.uniform(0, 200, (500, 1))
+    problem = Problem(x, (3 * x - 0.01 * x**2).ravel(), "squared", 0, model=Squares())
+    assert run(problem).weights == pytest.approx([3, -0.01], rel=1e-3)
+    with pytest.warns(parsgd.ParsgdWarning) as caught:
+        run(problem, epochs=1)
+    assert "scales" in str(caught[0].message)

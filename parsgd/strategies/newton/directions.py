@@ -7,7 +7,6 @@ import numpy as np
 from parsgd.kernels.compiler import Array
 from parsgd.strategies.newton.hessians import Products
 
-_MOST_PRODUCTS = 300  # in one solve
 _MOST_ROUNDS = 60  # of choosing which weights are 0
 # A share of the diagonal that keeps a step finite in directions that change no score, such as
 # raising all of softmax's intercepts.
@@ -47,7 +46,7 @@ async def conjugate_gradients(
     step, bent, residual, gain = np.zeros(free.size), np.zeros(free.size), -gradient * free, 0.0
     direction = precondition(residual)
     first = size = dot(residual, direction)
-    for _ in range(_MOST_PRODUCTS):
+    for _ in range(hessian.most_products):
         if not size > 0 or (gain and goal.is_met(gain, hessian.most_gain(residual), size / first)):
             return Direction(step, gain, True), bent
         if gain and hessian.passes >= goal.passes:

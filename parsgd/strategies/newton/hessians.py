@@ -22,6 +22,7 @@ class Products:
 
     # A direction is taken to have at least this share of the curvature of its weights.
     flattest = 1e-12
+    most_products = 300  # in one solve
 
     def __init__(self, shard: Shard, team: Team, diagonal: Array, l2: Array) -> None:
         self._shard, self._team, self._l2 = shard, team, l2
@@ -52,6 +53,7 @@ class Formed(Products):
     """Its Cholesky factor is so good a preconditioner that conjugate gradients take one step."""
 
     flattest = 1e-18
+    most_products = 6  # more would only chase rounding, in directions that change no score
 
     def __init__(self, shard: Shard, team: Team, half: Array, l2: Array) -> None:
         matrix = half + half.T

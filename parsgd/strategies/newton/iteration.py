@@ -79,7 +79,9 @@ class Iteration:
             self._point = self.best
         else:
             self._calm += 1
-            self.has_converged = is_stuck or self._is_trusted(end, is_complete)
+            # With separable classes and no penalty, the objective only ever nears 0.
+            is_gone = 0 <= end.objective <= negligible
+            self.has_converged = is_stuck or is_gone or self._is_trusted(end, is_complete)
 
     @property
     def _can_narrow(self) -> bool:
