@@ -136,7 +136,7 @@ class TrainingLoop:
             return None
         with self.recorder.evaluating():
             snapshot = self._reported_model()
-            figures = self._figures(objective := self._problem.value_at(snapshot.weights))
+            figures = self._figures(objective := self._objective_at(snapshot.weights))
         if self._has_diverged(objective, status == "finished"):
             status = "diverged"
         elif CHECK in actions and self._has_converged(snapshot.weights, **figures):
@@ -144,6 +144,12 @@ class TrainingLoop:
         if status or RECORD in actions:
             self.recorder.record(snapshot, figures, self.session, self.seconds)
         return status or ("finished" if self.recorder.stop_requested else None)
+
+    def _objective_at(self, w: Array) -> float:
+        """Many passes of a method such as Newton's leave the weights as they were."""
+        if not self._job.source.keeps_buffers and np.array_equal(w, self.recorder.w):
+            return self.recorder.history[-1]["objective"]
+        return self._problem.value_at(w)
 
     def _has_diverged(self, objective: float, at_end: bool) -> bool:
         if not self._job.strategy.takes_step:  # a poor objective is then a sign of too few epochs

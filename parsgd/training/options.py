@@ -15,7 +15,7 @@ from typing import Any, Literal
 from parsgd.errors import flag, one_of, real_number, whole_number
 
 FEWEST_EPOCHS, MAX_EPOCHS = 20, 10**9  # the first is for a run that names none
-SOLVED = 1e-7  # a relative gap; about the rounding of float32
+_AT_THE_OPTIMUM = 1e-7  # a relative gap; about the rounding of float32
 
 # A check gets the option's name, its value and all the options, and raises an OptionError.
 Check = Callable[[str, Any, "Options"], object]
@@ -239,7 +239,7 @@ class Options:
     def own_tolerance(self) -> float | None:
         """The relative gap at which a strategy that can measure it may end the run, if any."""
         has_length = self.epochs is not None or self.is_timed
-        return self.tolerance or (None if has_length else SOLVED)
+        return self.tolerance or (None if has_length else _AT_THE_OPTIMUM)
 
     @property
     def budget(self) -> float:

@@ -19,17 +19,19 @@ from parsgd.schedules import Auto, as_schedule
 from parsgd.storage.result_format import Diagnosis
 from parsgd.strategies import Newton
 from parsgd.support.interrupts import Interrupt
+from parsgd.support.machine import available_memory
 from parsgd.support.progress import ProgressBar
 from parsgd.training.launch import Launch, Resumed, prepare_launch
 from parsgd.training.limits import describe_capped_batch, known_limit
 from parsgd.training.loop import TrainingLoop
-from parsgd.training.options import FEWEST_EPOCHS, SOLVED, Options, plain_epochs
+from parsgd.training.options import Options, plain_epochs
 from parsgd.training.recorder import Recorder
-from parsgd.training.remaining import Finding, Remaining
+from parsgd.training.remaining import Remaining
 from parsgd.training.result import Checkpoint
 
-# Gaps relative to `Terms.scale`, below which a run needs no further stage.
-_AT_THE_OPTIMUM, _NEAR_ENOUGH = 1e-4, 1e-3
+# Gaps relative to `Terms.scale`. Newton's method bounds its gap, and mostly ends far below that.
+_FINISHED, _NEAR_ENOUGH = 1e-5, 1e-3
+_SGD_EPOCHS = 8  # after about so many, a pass of Newton's method gains more than an epoch of SGD
 _FAR = 1e-2  # a run that ends with a larger gap says so
 _MOST_STAGES = 10
 _SHORTER_STEP = 1 / 8
@@ -65,6 +67,7 @@ class Course:
         self.stages: list[Stage] = []
         self.possible: float | None = None  # an objective far below the run's, if one was found
         self.is_at_optimum = False  # whether that was measured
+        self.lacking_bytes = 0.0  # of memory, if that kept it from being measured
 
     def train(self) -> str:
         """Returns the status."""
@@ -123,15 +126,15 @@ class Course:
             self.first.problem, lambda: bool(risk.total(int(self._interrupt.is_set())))
         )
 
-    def _measure(self, gap: float) -> Finding:
-        with self.recorder.evaluating():
-            remaining = self._remaining()
-            matters = gap * remaining.terms.scale(self.objective)
-            found: Finding = remaining.at(self.recorder.w, self.objective, matters)
-        return self.first.backend.from_reporter(found)
+    def _has_room_to_measure(self) -> bool:
+        job, backend = self.first.job, self.first.backend
+        needed = self._remaining().terms.shape.bytes_needed(job.workers)
+        needed *= 1 if backend.ranks() else job.workers
+        self.lacking_bytes = backend.from_reporter(max(0.0, needed - available_memory()))
+        return not self.lacking_bytes
 
     def _look_for_far_lower(self) -> None:
-        if self.is_at_optimum:
+        if self.is_at_optimum or not self._has_room_to_measure():
             return
         with self.recorder.evaluating():
             remaining = self._remaining()
@@ -174,8 +177,8 @@ class SameStrategy(_Staged):
         status, step = self._run(self.first), as_schedule(self.options.step)
         assert isinstance(step, Auto)
         failures = 0
-        while self._may_go_on(status):
-            if self._measure(_NEAR_ENOUGH).is_close or self.is_interrupted():
+        while self._may_go_on(status) and self._has_room_to_measure():
+            if self._is_near_enough() or self.is_interrupted():
                 break
             if failures == 2 or len(self.stages) == _MOST_STAGES:
                 self._look_for_far_lower()
@@ -190,32 +193,31 @@ class SameStrategy(_Staged):
                 failures += 1
         return status
 
+    def _is_near_enough(self) -> bool:
+        with self.recorder.evaluating():
+            remaining = self._remaining()
+            matters = _NEAR_ENOUGH * remaining.terms.scale(self.objective)
+            found = remaining.at(self.recorder.w, self.objective, matters)
+        return self.first.backend.from_reporter(found.is_close)
+
 
 class ToTheOptimum(_Staged):
-    """SGD gets most of the way soonest. If it leaves anything, Newton's method finishes."""
+    """SGD gets most of the way soonest. Newton's method measures what is left, and takes it."""
 
     def train(self) -> str:
         status = self._run(self.first)
         if not self._may_go_on("finished" if status == "diverged" else status):
             return status
         self._keep_better(self._start, self.recorder.history[0]["objective"])
-        # SGD's noise leaves small weights where an L1 penalty has zeros.
-        self.is_at_optimum = not self.first.problem.l1 and self._measure(_AT_THE_OPTIMUM).is_close
-        if self.is_at_optimum or self.is_interrupted():
+        asked, spent = self.options, self.first.backend.from_reporter(self.recorder.totals.seconds)
+        left = asked.max_seconds and asked.max_seconds - spent
+        if left is not None and left <= 0:
             return "finished"
-        status = self._within_time_limit() if self.options.is_timed else self._go_on(Newton())
+        if not self._has_room_to_measure():
+            return self._go_on(self.first.job.strategy, max_seconds=left)
+        status = self._go_on(Newton(), max_seconds=left, tolerance=asked.tolerance or _FINISHED)
         if self._may_go_on(status):
             self._look_for_far_lower()
-        return status
-
-    def _within_time_limit(self) -> str:
-        """Here `max_seconds` is only a cap, so Newton's method need not spend it."""
-        asked, spent = self.options, self.first.backend.from_reporter(self.recorder.totals.seconds)
-        assert asked.max_seconds
-        if spent >= asked.max_seconds:
-            return "finished"
-        left, tolerance = asked.max_seconds - spent, asked.tolerance or SOLVED
-        status = self._go_on(Newton(), max_seconds=left, tolerance=tolerance)
         return "finished" if status == "converged" and not asked.can_converge else status
 
     def doubts(self) -> list[str]:
@@ -230,9 +232,9 @@ def _is_left_to_us(options: Options) -> bool:
 
 
 def first_options(problem: Problem, options: Options) -> Options:
-    """If no strategy is named, Newton's method takes the place of small data's extra epochs."""
+    """If no strategy is named, Newton's method takes the place of SGD's later epochs."""
     if _is_left_to_us(options) and not options.can_converge and has_linear_scores(problem.risk):
-        return dataclasses.replace(options, epochs=FEWEST_EPOCHS)
+        return dataclasses.replace(options, epochs=_SGD_EPOCHS)
     return options
 
 

@@ -49,6 +49,11 @@ def describe_trouble(course: Course, status: str) -> str:
             f"the run has not converged: its objective is {last:.4g}, and {course.possible:.4g} "
             f"or less is possible. {remedy}{_or_automatic(launch)}"
         )
+    if course.lacking_bytes:
+        return (
+            "the run could not measure how far it is from the optimum, which would take "
+            f"{course.lacking_bytes / 1e9:,.1f} GB more memory. Give `epochs`, and watch the curve"
+        )
     if course.stages[-1].has_stalled and status != "converged":
         return (
             "the run has stalled: an epoch changes the objective by less than the tolerance, "

@@ -72,9 +72,8 @@ def test_stopping_rules():
     calm = run(problem(), tolerance=1e-4)
     assert calm.status == "converged"
     assert (calm.history["objective"].pct_change().abs()[-2:] <= 1e-4).all()
-    timed = run(
-        problem(), max_seconds=1.0, backend=parsgd.Simulator(read_seconds=1e-3, write_seconds=0)
-    )
+    slow = parsgd.Simulator(read_seconds=1e-3, write_seconds=0)
+    timed = run(problem(), parsgd.Sequential(), max_seconds=1.0, backend=slow)
     assert timed.status == "finished" and timed.samples == pytest.approx(1000, abs=3)
     assert run(problem(), Hogwild(), 2, max_seconds=0.05).seconds >= 0.05
 

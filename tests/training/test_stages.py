@@ -161,11 +161,20 @@ def test_the_result_says_what_ran(hard, tmp_path):
     assert history["seconds"].is_monotonic_increasing
 
 
-def test_sgd_alone_ends_a_fit_that_it_has_solved():
-    problem = Problem(*parsgd.make_dense(100_000, 5))
-    result = run(problem)
-    assert result.settings["finished_by"] == "Sequential()"
-    assert_array_equal(result.weights, run(problem, Sequential(), epochs=20).weights)
+def test_a_weight_that_hardly_changes_the_objective_is_exact_too(rng):
+    X = np.column_stack([rng.normal(size=20_000), np.arange(20_000) < 2, np.ones(20_000)])
+    y = X @ [10, 3, 1] + rng.normal(size=20_000)
+    result = run(Problem(X[:, :2], y, l2=0))
+    assert result.weights == pytest.approx(np.linalg.lstsq(X, y)[0][:2], rel=1e-4)
+
+
+@pytest.mark.parametrize("strategy", [None, Sequential()], ids=repr)
+def test_a_run_without_the_memory_to_measure_keeps_its_work_and_says_so(strategy, monkeypatch):
+    monkeypatch.setattr("parsgd.training.stages.available_memory", lambda: 0)
+    with pytest.warns(parsgd.ParsgdWarning, match="more memory"):
+        result = run(Problem(*parsgd.make_dense(60_000, 5)), strategy)
+    assert result.strategy == "Sequential()" and result.settings["epochs"] >= 20
+    assert result.objective < 0.51  # the noise alone gives 0.5
 
 
 @pytest.mark.parametrize(("strategy", "workers"), [(Sequential(), 1), (Hogwild(), 4)], ids=repr)
@@ -203,7 +212,7 @@ def test_a_time_limit_only_caps_a_default_fit(hard):
     ample = run(hard, max_seconds=1e4, backend=backend)
     assert ample.objective == pytest.approx(parsgd.optimum(hard).objective, rel=1e-4)
     assert ample.status == "finished" and ample.seconds < 100
-    for limit in (10, 23):
+    for limit in (5, 11):
         with warnings.catch_warnings(action="ignore"):
             assert run(hard, max_seconds=limit, backend=backend).seconds == pytest.approx(
                 limit, abs=1.5
