@@ -24,14 +24,13 @@ class Multipliers(NamedTuple):
 
 @kernel
 def _evaluate(loss: Any, scores: Array, y: Array, values: Array) -> None:
-    """Fill `values`. If there are none, replace the flat scores by their slopes."""
-    outputs = u64(scores.size // max(1, y.size))
+    """Fill `values`. If there are none, replace the scores by their slopes."""
     if values.size:
         for i in range(u64(y.size)):
-            values[i] = loss.row_value(scores[i * outputs :][:outputs], y[i])
+            values[i] = loss.row_value(scores[i], y[i])
     else:
         for i in range(u64(y.size)):
-            loss.row_slopes(scores[i * outputs :][:outputs], y[i], 1.0)
+            loss.row_slopes(scores[i], y[i], 1.0)
 
 
 class RowLosses:
@@ -43,13 +42,13 @@ class RowLosses:
     def values(self, scores: Array, y: Array) -> Array:
         values = np.empty(y.size)
         with pointing_at_users_line():
-            _evaluate(self._packed, scores.ravel(), y, values)
+            _evaluate(self._packed, np.ascontiguousarray(scores), y, values)
         return values
 
     def slopes(self, scores: Array, y: Array) -> Array:
         slopes = scores.copy()
         with pointing_at_users_line():
-            _evaluate(self._packed, slopes.reshape(-1), y, np.empty(0))
+            _evaluate(self._packed, slopes, y, np.empty(0))
         return slopes
 
     def expand(self, scores: Array, y: Array, width: float) -> Expansion:
