@@ -24,14 +24,16 @@ from parsgd.support.progress import ProgressBar
 from parsgd.training.launch import Launch, Resumed, prepare_launch
 from parsgd.training.limits import describe_capped_batch, known_limit
 from parsgd.training.loop import TrainingLoop
-from parsgd.training.options import Options, plain_epochs
+from parsgd.training.options import FEWEST_EPOCHS, Options, plain_epochs
 from parsgd.training.recorder import Recorder
 from parsgd.training.remaining import Remaining
 from parsgd.training.result import Checkpoint
 
 # Gaps relative to `Terms.scale`. Newton's method bounds its gap, and mostly ends far below that.
 _FINISHED, _NEAR_ENOUGH = 1e-5, 1e-3
-_SGD_EPOCHS = 8  # after about so many, a pass of Newton's method gains more than an epoch of SGD
+# After about so many epochs of SGD, a pass of Newton's method gains more than another would. Up to
+# so many stored values, the usual curve of 20 epochs costs at most about 0.1 s more, and is kept.
+_SGD_EPOCHS, _LARGE = 8, 5e6
 _FAR = 1e-2  # a run that ends with a larger gap says so
 _MOST_STAGES = 10
 _SHORTER_STEP = 1 / 8
@@ -234,7 +236,8 @@ def _is_left_to_us(options: Options) -> bool:
 def first_options(problem: Problem, options: Options) -> Options:
     """If no strategy is named, Newton's method takes the place of SGD's later epochs."""
     if _is_left_to_us(options) and not options.can_converge and has_linear_scores(problem.risk):
-        return dataclasses.replace(options, epochs=_SGD_EPOCHS)
+        epochs = _SGD_EPOCHS if problem.risk.entries > _LARGE else FEWEST_EPOCHS
+        return dataclasses.replace(options, epochs=epochs)
     return options
 
 

@@ -288,3 +288,22 @@ for steps in (1, 3):
     np.testing.assert_allclose(real.weights, simulated.weights, atol=1e-12)
     assert real.objective < real.history["objective"][0] / 2
 """
+
+
+DEFAULT_FIT = """
+import sys, parsgd
+backend = parsgd.MPI()
+problem = parsgd.load(sys.argv[1], "logistic", l1=0.02, backend=backend)
+for strategy in (None, parsgd.Synchronous()):
+    result = parsgd.run(problem, strategy, 3, backend=backend)
+    if backend.is_reporter():
+        print(result.objective)
+"""
+
+
+def test_a_fit_of_streamed_rows_is_measured_by_all_the_ranks_together(train):
+    done = mpiexec(3, "-c", DEFAULT_FIT, train)
+    assert done.returncode == 0, done.stderr
+    best = parsgd.optimum(parsgd.load(train, "logistic", l1=0.02)).objective
+    default, named = map(float, done.stdout.split())
+    assert default == pytest.approx(best, rel=1e-5) and named == pytest.approx(best, rel=1e-2)

@@ -212,7 +212,7 @@ def test_a_time_limit_only_caps_a_default_fit(hard):
     ample = run(hard, max_seconds=1e4, backend=backend)
     assert ample.objective == pytest.approx(parsgd.optimum(hard).objective, rel=1e-4)
     assert ample.status == "finished" and ample.seconds < 100
-    for limit in (5, 11):
+    for limit in (10, 23):
         with warnings.catch_warnings(action="ignore"):
             assert run(hard, max_seconds=limit, backend=backend).seconds == pytest.approx(
                 limit, abs=1.5

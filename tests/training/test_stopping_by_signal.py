@@ -102,6 +102,28 @@ print(result.status, result.samples > 200)
 
 
 @both
+@pytest.mark.parametrize(
+    ("moment", "strategy"),
+    [
+        ("Newton, 'plan'", None),
+        ("Shard, 'compile'", None),
+        ("Shard, 'aim'", None),
+        ("Shard, 'expand'", "Sequential()"),
+    ],
+)
+def test_a_signal_after_the_first_stage_keeps_its_work(moment, strategy, number):
+    text = f"""
+from parsgd import Newton
+from parsgd.strategies.newton.shard import Shard
+before({moment})
+result = parsgd.run(problem, {strategy})
+print(result.status, result.samples, result.objective / problem.objective())
+"""
+    status, samples, left = output(text, number)
+    assert status == "interrupted" and int(samples) >= 20 * 200 and float(left) < 0.6
+
+
+@both
 def test_a_signal_while_the_result_is_assembled_keeps_it_and_is_reported(number):
     text = """
 before(Result, "__init__")
