@@ -10,6 +10,8 @@ from parsgd.kernels.parts import pack
 from parsgd.models import Loss
 from parsgd.models.bends import Bends, FullBends, SingleBends
 
+NEARBY = 0.5  # the most of a corner's curvature that a row near it gets
+
 
 class Expansion(NamedTuple):
     slopes: Array  # rows × outputs
@@ -51,11 +53,12 @@ class RowLosses:
             _evaluate(self._packed, slopes, y, np.empty(0))
         return slopes
 
-    def expand(self, scores: Array, y: Array, width: float) -> Expansion:
+    def expand(self, scores: Array, y: Array, width: float, nearby: float = NEARBY) -> Expansion:
         """Exact if the loss knows its second derivative.
 
         If not, this expands the mean of the loss over ± `width`. That mean has no corners, and its
-        two derivatives are exactly the differences of the loss's value and slope.
+        two derivatives are exactly the differences of the loss's value and slope. Rows near a
+        corner get the share `nearby` of its curvature too, or each step would stop at the first few.
         """
         slopes = self.slopes(scores, y)
         if (bends := self._loss.bends(slopes, y)) is not None:
@@ -63,8 +66,7 @@ class RowLosses:
         outputs, slopes = scores.shape[1], self._mean_slopes(scores, y, width)
         matrices = self._mean_bends(scores, y, width)
         if not self._loss.smooth:
-            # Rows near a corner get some curvature too, or each step would stop at the first few.
-            matrices += self._mean_bends(scores, y, 4 * width) / 2
+            matrices += nearby * self._mean_bends(scores, y, 4 * width)
         # Where a loss is not convex, it counts as flat, so that a step still leads downhill.
         bends = SingleBends(matrices[:, 0].clip(0)) if outputs == 1 else FullBends.of(matrices)
         return Expansion(slopes, bends, width)

@@ -93,6 +93,16 @@ def test_the_hinge_loss_ends_where_liblinear_does_in_few_passes(rows, features):
     assert result.settings["epochs"] < 600
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_separable_rows_get_the_widest_margin(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(30, 150))
+    y = np.sign(X[:, 0] + rng.normal(size=30))
+    given, peer = exact(X, y, "hinge", 1e-4), svm.SVC(C=1e4 / 30, kernel="linear", tol=1e-9)
+    best = given.objective(peer.fit(X, y).coef_[0], peer.intercept_[0])
+    assert run(given).objective == pytest.approx(best, abs=3e-6)  # a constant has about 0.9
+
+
 @pytest.mark.parametrize("unit", [1e-3, 1e5])
 def test_a_users_quantile_loss_ends_where_a_linear_program_does(unit):
     X, y, _ = table()

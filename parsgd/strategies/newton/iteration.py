@@ -100,6 +100,7 @@ class Iteration:
     async def _mend_corners(self, team: Team, gain: float, negligible: float) -> None:
         measure = functools.partial(self._shard.gap_at_corners, self._point.length, self._width)
         gap = float((await team.calculate(measure))[0])
+        self._shard.adapt_to(self._point.length)
         if gain > max(negligible, _SOLVED * gap):
             self._calm = 0
             return

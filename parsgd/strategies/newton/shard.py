@@ -14,7 +14,7 @@ import numpy as np
 from parsgd.kernels.compiler import Array
 from parsgd.models import Loss
 from parsgd.models.bends import Bends
-from parsgd.problem.expansion import Expansion, RowLosses
+from parsgd.problem.expansion import NEARBY, Expansion, RowLosses
 from parsgd.problem.jacobian import Jacobian
 from parsgd.problem.objective import Objective
 from parsgd.strategies.newton.terms import ROW_OVERHEAD, Shape
@@ -45,6 +45,7 @@ class Shard:
         self, objective: Objective, loss: Loss, shape: Shape, rows: Array, threads: int = 1
     ) -> None:
         self.shape, self._threads = shape, threads
+        self._nearby = NEARBY  # see `RowLosses.expand`
         self._offset, self._w = float(objective.offset), np.zeros(shape.size)
         self._jacobian = Jacobian(objective, shape.scratch_size, self._w)
         self._losses = RowLosses(loss, objective.y.dtype)
@@ -107,7 +108,7 @@ class Shard:
             return self._sum(add, 2 + size + (size * size if forms else size))
 
     def _expand_losses(self, block: _Block, scores: Array, width: float) -> Expansion:
-        return self._losses.expand(scores + block.leans * width, block.y, width)
+        return self._losses.expand(scores + block.leans * width, block.y, width, self._nearby)
 
     def _add_hessian(self, block: _Block, totals: Array) -> None:
         for factor in block.bends.factors():
@@ -169,6 +170,11 @@ class Shard:
             totals[0] += _dot(block.shares, gaps[:, None])
 
         return self._sum(add, 1)
+
+    def adapt_to(self, length: float) -> None:
+        """If the best step was longer than Newton's, rows near a corner were holding that back."""
+        factor = 0.1 if length > 1.2 else 4.0 if length < 0.7 else 1.0
+        self._nearby = min(NEARBY, max(1e-8, factor * self._nearby))
 
     def update_multipliers(self) -> None:
         """To those that `gap_at_corners` has found."""
