@@ -58,7 +58,7 @@ class RowLosses:
 
         If not, this expands the mean of the loss over ± `width`. That mean has no corners, and its
         two derivatives are exactly the differences of the loss's value and slope. Rows near a
-        corner get the share `nearby` of its curvature too, or each step would stop at the first few.
+        corner get the share `nearby` of its curvature too, or a step would stop at the first few.
         """
         slopes = self.slopes(scores, y)
         if (bends := self._loss.bends(slopes, y)) is not None:
