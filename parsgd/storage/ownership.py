@@ -11,10 +11,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from parsgd.errors import OptionError
-from parsgd.storage import reports, result_format, study_format
+from parsgd.storage import result_format, study_format
 from parsgd.storage.writing import atomically
 
 CHECKSUMS = ".parsgd-checksums"
+_MOST_BYTES = 1 << 30  # a larger file is data, and is not worth reading
 
 
 def find_obstacle(folder: Path, names: Iterable[str], inputs: Iterable[Path] = ()) -> str | None:
@@ -50,26 +51,23 @@ def places_in(folder: Path, name: str) -> Iterator[Path]:
 def write_reports(folder: Path, contents: dict[str, bytes]) -> list[Path]:
     """Write tables, figures and pages under their names, or none of them if any is in the way."""
     require_free(folder, contents)
-    note_reports(folder, contents)
+    _add_to_list(folder, contents)
     for name, content in contents.items():
         with atomically(folder / name) as stream:
             stream.write(content)
     return [folder / name for name in contents]
 
 
-def note_reports(folder: Path, contents: dict[str, bytes]) -> None:
-    """List these files as parsgd's, with the earlier reports of a folder that has no list yet.
+def _add_to_list(folder: Path, contents: dict[str, bytes]) -> None:
+    """List these files as parsgd's.
 
     The list only grows, and does so before any file changes. So neither a killed program nor two
     at once can leave a file of parsgd's that it lacks.
     """
-    lines = {_line(name, content) for name, content in contents.items()}
-    if (listed := _listed(folder)) is None:
-        earlier = (folder / name for name in reports.NAMES)
-        lines |= {_line(path.name, path.read_bytes()) for path in earlier if _is_own(path)}
+    lines = {_line(name, content) for name, content in contents.items()} - _listed(folder)
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / CHECKSUMS, "ab") as stream:
-        stream.write(b"".join(line + b"\n" for line in sorted(lines - (listed or set()))))
+        stream.write(b"".join(line + b"\n" for line in sorted(lines)))
         stream.flush()
         os.fsync(stream.fileno())
 
@@ -78,9 +76,9 @@ def _line(name: str, content: bytes) -> bytes:
     return f"{hashlib.sha256(content).hexdigest()}  {name}".encode()
 
 
-def _listed(folder: Path) -> set[bytes] | None:
+def _listed(folder: Path) -> set[bytes]:
     path = folder / CHECKSUMS
-    return set(path.read_bytes().splitlines()) if path.exists() else None
+    return set(path.read_bytes().splitlines()) if path.exists() else set()
 
 
 def _why_kept(path: Path, inputs: Iterable[Path]) -> str | None:
@@ -100,8 +98,6 @@ def _is_own(path: Path) -> bool:
         return result_format.describe(path) is not None
     if path.name == study_format.FILE:
         return study_format.is_study(path)
-    if path.stat().st_size > reports.MOST_BYTES:
+    if path.stat().st_size > _MOST_BYTES:
         return False
-    if (listed := _listed(path.parent)) is None:
-        return reports.is_recognised(path)
-    return _line(path.name, path.read_bytes()) in listed
+    return _line(path.name, path.read_bytes()) in _listed(path.parent)

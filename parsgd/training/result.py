@@ -156,7 +156,6 @@ class Result(RunRecord, Fitted):
             self.shard_of_row,
         )
         history = {reports.HISTORY: self.history.to_csv(index=False).encode()}
-        ownership.note_reports(place, history)  # while the old result still vouches for its reports
         result_format.write(place, StoredResult(description, *arrays))
         ownership.write_reports(place, history)
         if place != Path(folder):

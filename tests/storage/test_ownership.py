@@ -13,7 +13,6 @@ from matplotlib.figure import Figure
 import parsgd
 from parsgd import Result, Results, cli
 from parsgd.lab import sweep
-from parsgd.storage import ownership
 
 pytestmark = pytest.mark.filterwarnings("ignore::parsgd.ParsgdWarning")
 STORED = Path(__file__).parents[1] / "stored"
@@ -94,22 +93,14 @@ def test_a_file_that_appears_during_training_costs_neither_it_nor_the_model(comm
     assert Result.load(next(Path().glob("saved-*"))).samples == 120
 
 
-@pytest.mark.parametrize("has_checksums", [True, False])
-def test_own_output_is_replaced_and_a_users_file_among_it_is_not(command, has_checksums):
-    def forget():
-        if not has_checksums:
-            Path(ownership.CHECKSUMS).unlink()
-
+def test_own_output_is_replaced_and_a_users_file_among_it_is_not(command):
     curves = [f"plot . --format {form}" for form in ("png", "svg", "pdf")]
     for line in (RUN, *curves):
         assert command(line)[0] == 0
-    forget()
     for line in (RUN + " --seed 1", *curves, COMPARE, *curves[1:]):
         assert command(line)[0] == 0
-    forget()
     for line in (COMPARE + " --seed 1", *curves[1:]):
         assert command(line)[0] == 0
-    forget()
     for name in (*OF_A_STUDY[2:], "convergence-time.png"):
         own = Path(name).read_bytes()
         Path(name).write_text("strategy,workers\nmine,1\n")
@@ -129,15 +120,14 @@ def test_plot_keeps_a_users_figure_of_the_same_size(command, form):
 
 
 @pytest.mark.parametrize("version", ["format-1", "format-2"])
-def test_released_folders_are_saved_over_unless_they_were_edited(tmp_path, result, version):
+def test_reports_without_a_list_of_checksums_count_as_the_users(tmp_path, result, version):
     stored = shutil.copytree(STORED / version, tmp_path / "copy")
-    for name in ("table", "ratings"):
-        assert result.save(stored / "models" / name) == stored / "models" / name
-    assert study().save(stored / "study") == stored / "study"
-    with open(stored / "models/libsvm/history.csv", "a") as file:
-        file.write("my note\n")
+    folder, before = stored / "models/table", contents(stored)
     with pytest.raises(parsgd.OptionError, match=r"history\.csv was not written by parsgd"):
-        result.save(stored / "models/libsvm")
+        result.save(folder)
+    assert contents(stored) == before
+    (folder / "history.csv").unlink()
+    assert result.save(folder) == folder
 
 
 def test_the_writers_in_python_change_nothing_if_one_file_is_in_the_way(tmp_path, result):
