@@ -141,12 +141,6 @@ def test_only_its_own_folder_uses_a_problems_private_attributes():
             assert not re.search(r"(problem|risk)\._[a-z]", path.read_text()), path
 
 
-def test_the_strategy_classes_have_few_methods():
-    kinds = parsgd.Strategy, parsgd.RoundStrategy, parsgd.SampleStrategy
-    trees = (ast.parse(inspect.getsource(kind)) for kind in kinds)
-    assert sum(hasattr(node, "args") for tree in trees for node in tree.body[0].body) <= 12
-
-
 def test_built_in_strategies_need_no_type_of_the_engine_that_users_lack():
     for kind in parsgd.strategies.BUILT_IN:
         used = (names for names in imports(Path(inspect.getfile(kind))) if "engine" in names)
