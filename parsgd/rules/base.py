@@ -65,11 +65,8 @@ class Rule(Part):
 
     @property
     def largest_norm(self) -> float | None:
-        """`clip`, unless a subclass has given that name a meaning of its own."""
-        owner = next(kind for kind in type(self).__mro__ if "clip" in vars(kind))
-        if owner is not Rule or self.clip is None:
-            return None
-        return real_number("clip", self.clip, above=0)
+        """`clip`, checked here because a subclass may have its own `__post_init__`."""
+        return None if self.clip is None else real_number("clip", self.clip, above=0)
 
     @property
     def needs_whole_updates(self) -> bool:

@@ -48,10 +48,3 @@ def test_what_cannot_clip_says_so():
     for strategy in Sequential(rule=parsgd.SAGA(clip=1)), parsgd.Cyclades(rule=SGD(clip=1)):
         with pytest.raises(parsgd.OptionError, match="clip"):
             run(problem(), strategy, 1)
-
-
-def test_a_rule_may_have_a_clip_of_its_own():
-    class Bounded(parsgd.Rule):
-        clip: float = 0.1
-
-    assert Bounded(0.2).clip == 0.2 and not Bounded().needs_whole_updates
