@@ -239,8 +239,9 @@ def test_the_automatic_step_survives_staleness_on_an_easy_problem(workers, rule)
     net = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
     given = Problem(X[:800] / 16, y[:800], "softmax", model=Torch(net), holdout=0.2)
     for seed in range(3):
-        strategy = Hogwild(batch_size=32, rule=rule)  # a collapsed run scores under 0.5
-        assert run(given, strategy, workers, seed=seed, backend=Simulator()).test_accuracy > 0.8
+        strategy = Hogwild(batch_size=32, rule=rule)
+        # One worker scores 0.92. Processors round differently, which may turn a few of 160 rows.
+        assert run(given, strategy, workers, seed=seed, backend=Simulator()).test_accuracy > 0.88
 
 
 def test_what_would_mislead_gets_a_warning():

@@ -41,7 +41,7 @@ def test_the_gap_bounds_the_error_and_closes(loss, intercept, workers):
     best = parsgd.optimum(given)
     history = run(given, DualAscent(), workers, 1000, checkpoints=70, backend=Simulator()).history
     assert (history["duality_gap"] >= history["objective"] - best.objective - 1e-11).all()
-    assert history["duality_gap"].iloc[-1] < (1e-3 if loss == "hinge" else 1e-6)
+    assert history["duality_gap"].iloc[-1] < (1e-3 if loss == "hinge" else 1e-8)
 
 
 def test_processes_give_the_bits_of_the_simulator_whatever_the_checkpoints():
