@@ -112,7 +112,7 @@ class Options:
         None,
         _real(above=0, most=MAX_EPOCHS),
         "The passes over the data, which need not be whole. By default a study makes 20, and one "
-        "run starts with 20 or more and goes on while it measures that more will pay. SGD gets "
+        "run goes on for as long as it measures that more will pay. SGD gets "
         "1,000 if it stops at a tolerance or a target, and no limit if it stops at a time.",
         matches_baseline=True,
     )

@@ -93,6 +93,8 @@ def run(
                 with backend.guard():  # MPI ranks cannot go on from a KeyboardInterrupt
                     status = course.train()
             except KeyboardInterrupt:
+                if not course.stages:  # there is not even an untrained model to return
+                    raise
                 status = "interrupted"
         result = result_of(course, status)
         # A signal that came after the last slice must also reach a caller that loops over runs.

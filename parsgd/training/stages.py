@@ -220,7 +220,9 @@ class ToTheOptimum(_Staged):
         status = self._go_on(Newton(), max_seconds=left, tolerance=asked.tolerance or _FINISHED)
         if self._may_go_on(status):
             self._look_for_far_lower()
-        return "finished" if status == "converged" and not asked.can_converge else status
+        # The tolerance that Newton's method has met may be only ours.
+        is_met = asked.tolerance or (asked.target is not None and self.objective <= asked.target)
+        return "finished" if status == "converged" and not is_met else status
 
     def doubts(self) -> list[str]:
         return [] if has_linear_scores(self.first.problem.risk) else super().doubts()

@@ -239,3 +239,19 @@ def test_uneven_columns_of_a_users_model_get_no_warning_if_newton_will_finish(rn
     with pytest.warns(parsgd.ParsgdWarning) as caught:
         run(problem, epochs=1)
     assert "scales" in str(caught[0].message)
+
+
+@pytest.mark.parametrize(("share", "status"), [(0.9, "finished"), (1.0001, "converged")])
+def test_a_default_fit_has_converged_only_if_it_met_its_target(share, status, hard):
+    result = run(hard, target=share * parsgd.optimum(hard).objective)
+    assert result.settings["finished_by"] == "Newton()" and result.status == status
+
+
+@pytest.mark.parametrize("strategy", [None, parsgd.Newton()], ids=repr)
+def test_ctrl_c_before_the_first_checkpoint_is_raised(strategy, hard, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Problem, "value_at", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run(hard, strategy)
