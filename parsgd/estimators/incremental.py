@@ -15,7 +15,7 @@ from parsgd.errors import OptionError, ParsgdWarning
 from parsgd.estimators.base import ParallelSGD
 from parsgd.kernels.compiler import Array
 from parsgd.problem.problem import Problem
-from parsgd.problem.score_units import own_units
+from parsgd.problem.score_units import default_l2
 from parsgd.rules import Rule
 from parsgd.schedules import Schedule
 from parsgd.steps.rule_memory import RuleMemory, Units
@@ -168,8 +168,7 @@ class IncrementalSGD(ParallelSGD):
         if problem.classes is None:
             risk.know_targets(batch.after.targets.known(risk.loss))
         if l2 is None:
-            own = own_units(risk)
-            l2 = float(problem.model.default_l2(risk.sizes)) * (own.curvature if own else 1.0)
+            l2, _ = default_l2(risk)
         # A problem scales its sample weights to a mean of 1, so the penalty is scaled with them.
         return problem.replace(l2=l2 / batch.weight, l1=l1 / batch.weight)
 

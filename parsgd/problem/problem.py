@@ -32,7 +32,7 @@ from parsgd.problem.penalty import Penalty
 from parsgd.problem.python_risk import SAMPLED_ROWS, PythonRisk
 from parsgd.problem.ranks import Ranks
 from parsgd.problem.risk import Risk
-from parsgd.problem.score_units import own_units
+from parsgd.problem.score_units import default_l2
 from parsgd.support.docstrings import describe_options
 from parsgd.support.notices import tell
 
@@ -212,12 +212,8 @@ class Problem:
         self._set(rows=risk.rows, features=encoder.features, sparse=encoder.sparse)
         self._set(intercept=risk.data.intercept, dtype=risk.dtype.name)
         if l2 is None:
-            # The default is that of the squared loss, for scores and a loss in their own units.
-            sizes, curvature = risk.sizes, 1.0
-            if own := own_units(risk):
-                sizes, curvature = sizes._replace(target=own.unit, slope=own.unit), own.curvature
-            l2 = curvature * float(chosen.model.default_l2(sizes))
-            risk = risk.with_model(chosen.model.under_default_l2(sizes))
+            l2, model = default_l2(risk)
+            risk = risk.with_model(model)
             self._set(risk=risk)
         self._set(penalty=Penalty(l2, risk.unpenalised, l1, exempt=risk.exempt))
         self._set(encoder=encoder, held_out=None)

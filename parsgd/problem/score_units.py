@@ -6,7 +6,7 @@ the scale of house prices, and the scores of a Poisson loss are logarithms. So b
 
 import numpy as np
 
-from parsgd.models import Loss
+from parsgd.models import Loss, Model
 from parsgd.problem.constant import AtConstant, best_constant
 from parsgd.problem.risk import Risk, ScoreUnits, once_per_risk
 
@@ -55,6 +55,14 @@ def own_units(risk: Risk) -> ScoreUnits | None:
     if risk.known_targets:
         return risk.known_targets.units
     return None if states_curvature(risk.loss) else measured_units(risk)
+
+
+def default_l2(risk: Risk) -> tuple[float, Model]:
+    """That of the squared loss, for scores and a loss in their own units. Also the model for it."""
+    sizes, curvature = risk.sizes, 1.0
+    if own := own_units(risk):
+        sizes, curvature = sizes._replace(target=own.unit, slope=own.unit), own.curvature
+    return curvature * float(risk.model.default_l2(sizes)), risk.model.under_default_l2(sizes)
 
 
 def first_width(risk: Risk) -> float:

@@ -68,11 +68,10 @@ class Iteration:
             self.best = end
 
         is_stuck = end.length == 0
+        is_small = not max(gain, start.objective - end.objective) > max(negligible, rounding)
         if not self._terms.is_smooth:
             await self._mend_corners(team, 0.0 if is_stuck else gain, negligible)
-        elif not is_stuck and max(gain, start.objective - end.objective) > max(
-            negligible, rounding
-        ):
+        elif not (is_stuck or is_small):
             self._calm = 0
         elif rounding > negligible and self._can_narrow:
             self._width, self._calm = self._width / _NARROWING, 0
