@@ -15,16 +15,16 @@ from .compressors import (
     TopK as TopK,
 )
 from .data import make_dense as make_dense, make_ratings as make_ratings, make_sparse as make_sparse
-from .engine.coordination import Barrier as Barrier, Counter as Counter, Queue as Queue
 from .engine.facts import Curvature as Curvature, Facts as Facts, Spectrum as Spectrum
 from .engine.job import Job as Job, Variables as Variables
 from .engine.plan import Access as Access, Plan as Plan
-from .engine.sample_strategy import Shared as Shared
-from .engine.server import Server as Server
-from .engine.state import State as State
-from .engine.task import Task as Task
-from .engine.units import Visit as Visit
-from .engine.worker import Worker as Worker
+from .engine.rounds.server import Server as Server
+from .engine.rounds.worker import Worker as Worker
+from .engine.samples.coordination import Barrier as Barrier, Counter as Counter, Queue as Queue
+from .engine.samples.strategy import Shared as Shared
+from .engine.samples.task import Task as Task
+from .engine.samples.units import Visit as Visit
+from .engine.updates.state import State as State
 from .errors import (
     CompileError as CompileError,
     DataError as DataError,

@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from parsgd.engine.communicator import check_for_deadlock
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job, Variables
-from parsgd.engine.ledger import Progress, total_traffic
-from parsgd.engine.sample_strategy import Shared
-from parsgd.engine.scale import divide
+from parsgd.engine.rounds.communicator import check_for_deadlock
+from parsgd.engine.rounds.ledger import Progress, total_traffic
+from parsgd.engine.samples.strategy import Shared
 from parsgd.engine.strategy import Strategy
+from parsgd.engine.updates.scale import divide
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.memory import zeros_to_overlay
 from parsgd.kernels.reduction import mean_squared_spread

@@ -4,7 +4,7 @@ from parsgd.compressors.power_sgd import PowerSGD
 from parsgd.compressors.quantize import Quantize
 from parsgd.compressors.random_k import RandomK
 from parsgd.compressors.top_k import TopK
-from parsgd.engine.compression import Compressor
+from parsgd.engine.rounds.compression import Compressor
 from parsgd.support.values import subclasses_in
 
 # Each class that is imported above is registered: it has a command-line name, and joins the

@@ -3,7 +3,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from parsgd.engine.compression import Combine, Compressor
+from parsgd.engine.rounds.compression import Combine, Compressor
 from parsgd.errors import whole_number
 from parsgd.kernels.compiler import Array
 from parsgd.models.base import Layout

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from parsgd.engine.compression import Compressor
+from parsgd.engine.rounds.compression import Compressor
 from parsgd.errors import whole_number
 from parsgd.kernels.compiler import Array
 

@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from parsgd.engine.compression import Compressor
+from parsgd.engine.rounds.compression import Compressor
 from parsgd.errors import real_number
 from parsgd.kernels.compiler import Array
 

@@ -5,10 +5,10 @@ import dataclasses
 from typing import Any
 
 from parsgd.engine.job import Job
-from parsgd.engine.round_strategy import RoundStrategy
-from parsgd.engine.sample_strategy import SampleStrategy
-from parsgd.engine.task import Task, descend
-from parsgd.engine.worker import Worker
+from parsgd.engine.rounds.strategy import RoundStrategy
+from parsgd.engine.rounds.worker import Worker
+from parsgd.engine.samples.strategy import SampleStrategy
+from parsgd.engine.samples.task import Task, descend
 
 
 class _DelayedRows(SampleStrategy):

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from parsgd.engine.probe import MERGING, STALENESS_SUM, WAITING, Staleness
-from parsgd.engine.task import Task
-from parsgd.engine.writer import CountedWrites
+from parsgd.engine.samples.probe import MERGING, STALENESS_SUM, WAITING, Staleness
+from parsgd.engine.samples.task import Task
+from parsgd.engine.updates.writer import CountedWrites
 from parsgd.kernels.compiler import Array
 
 

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from parsgd.engine.compression import Compressor
+from parsgd.engine.rounds.compression import Compressor
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.models import Loss, Model
-from parsgd.problem.coordinates import most_writes
-from parsgd.problem.division import Shards
+from parsgd.problem.compiled.coordinates import most_writes
+from parsgd.problem.compiled.objective import Arrays
 from parsgd.problem.gradients import GradientSource
 from parsgd.problem.inverse_counts import entries
-from parsgd.problem.objective import Arrays
 from parsgd.problem.penalty import Penalty
+from parsgd.problem.rows.division import Shards
 from parsgd.rules import Rule
 
 if TYPE_CHECKING:  # workers start sooner without SciPy

@@ -7,9 +7,9 @@ import numpy as np
 from parsgd.engine.facts import Facts
 from parsgd.engine.job import needs_batches
 from parsgd.engine.plan import Plan
-from parsgd.engine.rule_vetting import check_state_use
+from parsgd.engine.samples.task import BLOCK
 from parsgd.engine.strategy import Strategy
-from parsgd.engine.task import BLOCK
+from parsgd.engine.updates.rule_vetting import check_state_use
 from parsgd.errors import OptionError, whole_number
 from parsgd.models.linear import Linear, Multinomial
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from parsgd.engine.facts import Facts
 from parsgd.engine.plan import Plan
-from parsgd.engine.scale import MOST_GROWTH
 from parsgd.engine.strategy import Strategy
+from parsgd.engine.updates.scale import MOST_GROWTH
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.curve import Curve, fill_steps
 from parsgd.kernels.locks import LINE, Zeros

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from parsgd.engine.job import Job
-from parsgd.engine.state import PlainSums, State
+from parsgd.engine.updates.state import PlainSums, State
 from parsgd.kernels.compiler import Array, bound, kernel, u64
 from parsgd.kernels.intrinsics import like
 from parsgd.kernels.parts import pack

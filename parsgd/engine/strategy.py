@@ -3,9 +3,9 @@
 import dataclasses
 from typing import ClassVar
 
-from parsgd.engine.compression import Compressor
 from parsgd.engine.facts import Curvature, Facts
 from parsgd.engine.plan import Plan
+from parsgd.engine.rounds.compression import Compressor
 from parsgd.rules import SGD, Rule
 from parsgd.support.values import Value
 

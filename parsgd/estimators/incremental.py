@@ -14,8 +14,8 @@ from parsgd.engine.job import RuleState
 from parsgd.errors import OptionError, ParsgdWarning
 from parsgd.estimators.base import ParallelSGD
 from parsgd.kernels.compiler import Array
+from parsgd.problem.compiled.score_units import default_l2
 from parsgd.problem.problem import Problem
-from parsgd.problem.score_units import default_l2
 from parsgd.rules import Rule
 from parsgd.schedules import Schedule
 from parsgd.steps.rule_memory import RuleMemory, Units

@@ -15,10 +15,10 @@ from parsgd.kernels.rows import PairRows, Rows, SparseRows
 from parsgd.models import MLP, BatchModel, Data, Factorization, Linear, Model
 from parsgd.models.batch_model import buffers_among
 from parsgd.models.linear import Multinomial
-from parsgd.problem.array_batches import RowForm, python_scores
-from parsgd.problem.compiled_risk import compiled_scores, row_slices
+from parsgd.problem.compiled.risk import compiled_scores, row_slices
 from parsgd.problem.parameters import assemble
-from parsgd.problem.python_model import EVALUATED_ROWS
+from parsgd.problem.python.arrays import RowForm, python_scores
+from parsgd.problem.python.calls import EVALUATED_ROWS
 
 Blocks = Iterator[tuple[slice, Array]]
 

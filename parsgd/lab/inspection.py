@@ -15,7 +15,7 @@ from parsgd.lab.comparison import compare
 from parsgd.lab.findings import why_unsettled
 from parsgd.lab.specs import parse
 from parsgd.lab.tables import gain
-from parsgd.problem.conditioning import feature_scales, scale_trouble
+from parsgd.problem.compiled.conditioning import feature_scales, scale_trouble
 from parsgd.problem.problem import Problem
 from parsgd.steps.periods import useful_workers
 from parsgd.support import machine

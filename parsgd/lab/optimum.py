@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from scipy import linalg, special
 from scipy.sparse.linalg import LinearOperator, cg
 
-from parsgd.engine.penalty import Penalty
+from parsgd.engine.updates.penalty import Penalty
 from parsgd.kernels.cache import cache_folder, keep
 from parsgd.kernels.compiler import Array
 from parsgd.models.linear import Linear, Multinomial

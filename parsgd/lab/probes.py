@@ -3,10 +3,10 @@
 from parsgd.engine.facts import Curvature, Facts
 from parsgd.engine.job import Job, Variables
 from parsgd.engine.plan import Plan
-from parsgd.engine.round_strategy import RoundStrategy
-from parsgd.engine.sample_strategy import SampleStrategy
-from parsgd.engine.task import Task
-from parsgd.engine.worker import Worker
+from parsgd.engine.rounds.strategy import RoundStrategy
+from parsgd.engine.rounds.worker import Worker
+from parsgd.engine.samples.strategy import SampleStrategy
+from parsgd.engine.samples.task import Task
 from parsgd.kernels.compiler import kernel
 from parsgd.kernels.locks import Lock, Zeros
 

@@ -12,8 +12,8 @@ from parsgd.fitted.evaluation import is_better_higher
 from parsgd.lab.measures import SUCCESSFUL, ReferenceOptimum
 from parsgd.models import Factorization
 from parsgd.problem.arguments import split_rows
-from parsgd.problem.dataset_risk import DatasetRisk
 from parsgd.problem.problem import Problem
+from parsgd.problem.python.dataset import DatasetRisk
 from parsgd.storage.metric_names import main_metric
 from parsgd.storage.records import Record
 from parsgd.training.options import FEWEST_EPOCHS

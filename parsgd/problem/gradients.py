@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from parsgd.kernels.compiler import Array
-from parsgd.problem.objective import Arrays
+from parsgd.problem.compiled.objective import Arrays
 from parsgd.problem.penalty import Penalty
 from parsgd.rules import Rule
 

@@ -14,7 +14,7 @@ from parsgd.data.names import ColumnTypes
 from parsgd.data.reading import check_table_options, read_files
 from parsgd.errors import DataError, OptionError
 from parsgd.models import Factorization, Loss, Model
-from parsgd.problem.compiled_risk import CompiledRisk
+from parsgd.problem.compiled.risk import CompiledRisk
 from parsgd.problem.options import DECLARATIONS, OF_FILE, checked
 from parsgd.problem.problem import Problem, risk_class
 from parsgd.problem.ranks import Place, Ranks

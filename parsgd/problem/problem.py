@@ -22,17 +22,17 @@ from parsgd.models.base import Layout
 from parsgd.models.batch_model import buffers_among
 from parsgd.problem import arguments
 from parsgd.problem.arguments import Hypothesis
-from parsgd.problem.compiled_risk import CompiledRisk
-from parsgd.problem.conditioning import describe_needs
-from parsgd.problem.dataset_risk import DatasetRisk, Items
+from parsgd.problem.compiled.conditioning import describe_needs
+from parsgd.problem.compiled.risk import CompiledRisk
+from parsgd.problem.compiled.score_units import default_l2
 from parsgd.problem.held_out import HeldOut
 from parsgd.problem.options import OF_PROBLEM, checked
 from parsgd.problem.parameters import Trained, as_parts, assemble
 from parsgd.problem.penalty import Penalty
-from parsgd.problem.python_risk import SAMPLED_ROWS, PythonRisk
+from parsgd.problem.python.dataset import DatasetRisk, Items
+from parsgd.problem.python.risk import SAMPLED_ROWS, PythonRisk
 from parsgd.problem.ranks import Ranks
 from parsgd.problem.risk import Risk
-from parsgd.problem.score_units import default_l2
 from parsgd.support.docstrings import describe_options
 from parsgd.support.notices import tell
 

@@ -20,12 +20,12 @@ from parsgd.kernels.rows import DenseRows, SparseRows
 from parsgd.models import Data, Loss, Model
 from parsgd.models.base import Layout, Sizes
 from parsgd.models.losses import Squared
-from parsgd.problem import blocks
-from parsgd.problem.coordinates import count_writes
+from parsgd.problem.compiled.coordinates import count_writes
+from parsgd.problem.compiled.objective import Arrays, Objective
 from parsgd.problem.gradients import GradientSource
 from parsgd.problem.inverse_counts import inverse_count_table
-from parsgd.problem.objective import Arrays, Objective
 from parsgd.problem.penalty import Penalty
+from parsgd.problem.rows import blocks
 from parsgd.support import machine
 
 _ROWS_SAMPLED = 2048

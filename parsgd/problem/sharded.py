@@ -27,7 +27,7 @@ from parsgd.kernels.rows import BinaryRows, SparseRows
 from parsgd.kernels.sampling import MAX_ROWS, owners
 from parsgd.models import Data, Model
 from parsgd.problem.arguments import choose_hypothesis
-from parsgd.problem.compiled_risk import CompiledRisk
+from parsgd.problem.compiled.risk import CompiledRisk
 from parsgd.problem.problem import Problem
 from parsgd.problem.ranks import Ranks
 

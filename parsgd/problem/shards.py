@@ -10,8 +10,8 @@ from parsgd.data.reading import read_column
 from parsgd.errors import DataError, OptionError, real_number
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.sampling import owners
-from parsgd.problem.division import Shards
 from parsgd.problem.problem import Problem
+from parsgd.problem.rows.division import Shards
 from parsgd.support.values import Value
 
 EVEN = ("random", "label")

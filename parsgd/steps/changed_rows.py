@@ -4,7 +4,7 @@ import numpy as np
 
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.rows import DenseRows, Rows, SparseRows
-from parsgd.problem.conditioning import row_blocks
+from parsgd.problem.compiled.conditioning import row_blocks
 from parsgd.problem.risk import Risk
 from parsgd.steps.variables import Columns
 from parsgd.support.machine import require_memory

@@ -6,7 +6,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsgd.kernels.compiler import Array
-from parsgd.problem.conditioning import column_moments, common_columns, is_like_text, row_blocks
+from parsgd.problem.compiled.conditioning import (
+    column_moments,
+    common_columns,
+    is_like_text,
+    row_blocks,
+)
 from parsgd.problem.risk import Risk, once_per_risk
 from parsgd.support.values import is_built_in
 

@@ -14,9 +14,9 @@ from parsgd.kernels.compiler import Array
 from parsgd.kernels.faults import pointing_at_users_line
 from parsgd.models import Model
 from parsgd.models.linear import Linear, Multinomial
-from parsgd.problem.jacobian import Jacobian
-from parsgd.problem.linearity import has_linear_scores
-from parsgd.problem.objective import SquareSum, write_score_gradients
+from parsgd.problem.compiled.jacobian import Jacobian
+from parsgd.problem.compiled.linearity import has_linear_scores
+from parsgd.problem.compiled.objective import SquareSum, write_score_gradients
 from parsgd.problem.risk import Risk, once_per_risk
 from parsgd.steps.spectrum import find_spectrum
 from parsgd.support.values import is_built_in

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from parsgd.data.matrix import Prepared, row_squares
-from parsgd.engine.penalty import Penalty
+from parsgd.engine.updates.penalty import Penalty
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.rows import DenseRows
-from parsgd.problem.conditioning import TARGETS, needs, tail_curvature
+from parsgd.problem.compiled.conditioning import TARGETS, needs, tail_curvature
+from parsgd.problem.compiled.score_units import own_units
 from parsgd.problem.constant import best_constant
 from parsgd.problem.risk import Risk
-from parsgd.problem.score_units import own_units
 from parsgd.rules import Rule
 from parsgd.steps.changed_rows import changed_rows
 from parsgd.steps.variables import ChangeOfVariables, can_rotate, can_scale_targets

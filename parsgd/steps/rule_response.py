@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from parsgd.engine.job import RuleState
-from parsgd.engine.rule_vetting import check_state_use
-from parsgd.engine.state import PlainSums, State
+from parsgd.engine.updates.rule_vetting import check_state_use
+from parsgd.engine.updates.state import PlainSums, State
 from parsgd.kernels.compiler import Array, kernel, u64
 from parsgd.kernels.faults import pointing_at_users_line
 from parsgd.kernels.parts import pack

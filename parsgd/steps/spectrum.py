@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from parsgd.engine.facts import Facts, Spectrum
 from parsgd.kernels.compiler import Array, kernel, u64
-from parsgd.problem.objective import Objective
+from parsgd.problem.compiled.objective import Objective
 from parsgd.problem.risk import Risk
 from parsgd.support.threads import in_parts, parts_for
 

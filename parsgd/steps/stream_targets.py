@@ -9,10 +9,10 @@ from parsgd.data.statistics import ColumnStatistics
 from parsgd.errors import ParsgdWarning
 from parsgd.kernels.compiler import Array
 from parsgd.models.losses import Loss, Squared
+from parsgd.problem.compiled.score_units import own_units, states_curvature
 from parsgd.problem.constant import best_constant
 from parsgd.problem.problem import Problem
 from parsgd.problem.risk import KnownTargets, Risk
-from parsgd.problem.score_units import own_units, states_curvature
 from parsgd.support.notices import without_notes
 
 _SAMPLED = 1024  # targets, which give their quantiles to a few percent of their spread

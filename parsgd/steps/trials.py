@@ -13,19 +13,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from parsgd.engine.communicator import Communicator
 from parsgd.engine.delayed import with_fixed_delay
 from parsgd.engine.facts import Curvature, Facts
 from parsgd.engine.job import Job
 from parsgd.engine.plan import Plan
-from parsgd.engine.process import Process
-from parsgd.engine.round_strategy import RoundStrategy
-from parsgd.engine.worker import Worker
+from parsgd.engine.rounds.communicator import Communicator
+from parsgd.engine.rounds.process import Process
+from parsgd.engine.rounds.strategy import RoundStrategy
+from parsgd.engine.rounds.worker import Worker
 from parsgd.errors import OptionError
 from parsgd.kernels.curve import Curve
 from parsgd.kernels.parts import pack
-from parsgd.problem.division import Shards
 from parsgd.problem.risk import Risk
+from parsgd.problem.rows.division import Shards
 from parsgd.rules import SGD
 
 _BATCHES, _FEWEST_ROWS, _MOST_ROWS, _LARGEST_BATCH = 100, 1024, 25_600, 1024

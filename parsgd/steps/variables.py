@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parsgd.engine.penalty import Penalty
+from parsgd.engine.updates.penalty import Penalty
 from parsgd.kernels.compiler import Array
 from parsgd.models.losses import Squared
-from parsgd.problem.conditioning import column_moments
+from parsgd.problem.compiled.conditioning import column_moments
+from parsgd.problem.compiled.score_units import own_units
 from parsgd.problem.constant import best_constant
 from parsgd.problem.risk import Risk, ScoreUnits
-from parsgd.problem.score_units import own_units
 from parsgd.steps.correlation import Rotation, are_correlated, find_rotation
 
 _NONE = np.zeros(0, np.intp)

@@ -1,18 +1,18 @@
 """Strategies decide when workers read and write the weights. Each is one short file."""
 
-from parsgd.engine.round_strategy import RoundStrategy
-from parsgd.engine.sample_strategy import SampleStrategy
+from parsgd.engine.rounds.strategy import RoundStrategy
+from parsgd.engine.samples.strategy import SampleStrategy
 from parsgd.engine.strategy import Strategy
 from parsgd.strategies.backup_workers import BackupWorkers
-from parsgd.strategies.buffered_hogwild import BufferedHogwild
-from parsgd.strategies.curvature_merge import CurvatureMerge
-from parsgd.strategies.cyclades import Cyclades
+from parsgd.strategies.buffered_hogwild.strategy import BufferedHogwild
+from parsgd.strategies.curvature_merge.strategy import CurvatureMerge
+from parsgd.strategies.cyclades.strategy import Cyclades
 from parsgd.strategies.diloco import DiLoCo
-from parsgd.strategies.dual_ascent import DualAscent
+from parsgd.strategies.dual_ascent.strategy import DualAscent
 from parsgd.strategies.elastic_averaging import ElasticAveraging
 from parsgd.strategies.fedbuff import FedBuff
 from parsgd.strategies.federated import Federated
-from parsgd.strategies.gossip import Gossip
+from parsgd.strategies.gossip.strategy import Gossip
 from parsgd.strategies.gradient_descent import GradientDescent
 from parsgd.strategies.hogwild import Hogwild
 from parsgd.strategies.locked import Locked

@@ -3,12 +3,12 @@ from typing import Any
 
 import numpy as np
 
-from parsgd.engine.compression import Compressor, check_compressor
 from parsgd.engine.facts import Curvature, Facts
 from parsgd.engine.plan import Plan
-from parsgd.engine.round_strategy import RoundStrategy
-from parsgd.engine.server import Server
-from parsgd.engine.worker import Worker
+from parsgd.engine.rounds.compression import Compressor, check_compressor
+from parsgd.engine.rounds.server import Server
+from parsgd.engine.rounds.strategy import RoundStrategy
+from parsgd.engine.rounds.worker import Worker
 from parsgd.errors import number_or_word, real_number
 from parsgd.steps import periods
 

@@ -1,8 +1,8 @@
 from parsgd.engine.facts import Facts
 from parsgd.engine.job import Job, Variables
 from parsgd.engine.plan import Access
-from parsgd.engine.sample_strategy import SampleStrategy
-from parsgd.engine.task import Task
+from parsgd.engine.samples.strategy import SampleStrategy
+from parsgd.engine.samples.task import Task
 from parsgd.errors import flag, number_or_word
 from parsgd.kernels.compiler import kernel
 from parsgd.kernels.locks import Lock, Zeros

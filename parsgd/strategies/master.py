@@ -1,9 +1,9 @@
-from parsgd.engine.coordination import Queue
 from parsgd.engine.facts import Curvature, Facts
 from parsgd.engine.job import Job, Variables
 from parsgd.engine.plan import Access, Plan
-from parsgd.engine.sample_strategy import SampleStrategy
-from parsgd.engine.task import Task
+from parsgd.engine.samples.coordination import Queue
+from parsgd.engine.samples.strategy import SampleStrategy
+from parsgd.engine.samples.task import Task
 from parsgd.errors import number_or_word, whole_number
 from parsgd.kernels.compiler import kernel
 from parsgd.kernels.locks import Lock, Zeros

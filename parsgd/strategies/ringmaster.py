@@ -1,12 +1,12 @@
 import dataclasses
 from typing import Any
 
-from parsgd.engine.compression import Compressor, check_compressor
 from parsgd.engine.facts import Curvature, Facts
 from parsgd.engine.plan import Plan
-from parsgd.engine.round_strategy import RoundStrategy
-from parsgd.engine.server import Server
-from parsgd.engine.worker import Worker
+from parsgd.engine.rounds.compression import Compressor, check_compressor
+from parsgd.engine.rounds.server import Server
+from parsgd.engine.rounds.strategy import RoundStrategy
+from parsgd.engine.rounds.worker import Worker
 from parsgd.errors import OptionError, number_or_word, whole_number
 from parsgd.strategies.parameter_server import plan_stale_gradients
 

@@ -3,8 +3,8 @@ from typing import ClassVar
 import numpy as np
 
 from parsgd.engine.facts import Facts
-from parsgd.engine.server import Server
-from parsgd.engine.worker import Worker
+from parsgd.engine.rounds.server import Server
+from parsgd.engine.rounds.worker import Worker
 from parsgd.strategies.federated import Federated, ServerOptimizer, mean_change, orders, rounds
 
 

@@ -2,8 +2,8 @@ from typing import ClassVar
 
 from parsgd.engine.facts import Curvature, Facts
 from parsgd.engine.plan import Plan
-from parsgd.engine.round_strategy import RoundStrategy
-from parsgd.engine.worker import Worker
+from parsgd.engine.rounds.strategy import RoundStrategy
+from parsgd.engine.rounds.worker import Worker
 from parsgd.errors import number_or_word
 
 

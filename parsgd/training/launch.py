@@ -12,18 +12,18 @@ from parsgd.engine.facts import Facts
 from parsgd.engine.fitness import check_rule, settled, suits_scale
 from parsgd.engine.job import Job
 from parsgd.engine.plan import Plan
-from parsgd.engine.round_strategy import RoundStrategy
-from parsgd.engine.rule_vetting import check_state_use
-from parsgd.engine.sample_strategy import SampleStrategy
+from parsgd.engine.rounds.strategy import RoundStrategy
+from parsgd.engine.samples.strategy import SampleStrategy
 from parsgd.engine.strategy import Strategy, compressor_of, to_tune
+from parsgd.engine.updates.rule_vetting import check_state_use
 from parsgd.errors import OptionError, whole_number
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.parts import pack
 from parsgd.kernels.rows import PairRows
-from parsgd.problem.conditioning import COLUMNS, needs
-from parsgd.problem.division import Shards
+from parsgd.problem.compiled.conditioning import COLUMNS, needs
 from parsgd.problem.problem import Problem
 from parsgd.problem.risk import Risk
+from parsgd.problem.rows.division import Shards
 from parsgd.problem.shards import NamedShards, divide_rows
 from parsgd.rules import Rule
 from parsgd.schedules import Auto, Schedule, as_schedule

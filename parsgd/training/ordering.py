@@ -11,8 +11,8 @@ from parsgd.engine.strategy import Strategy
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.memory import share, shared_zeros
 from parsgd.kernels.sampling import RUN, owners
-from parsgd.problem import runs
 from parsgd.problem.risk import Risk
+from parsgd.problem.rows import runs
 from parsgd.support.values import is_built_in
 from parsgd.training.options import Options
 

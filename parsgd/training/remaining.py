@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from parsgd.kernels.compiler import Array
+from parsgd.problem.compiled.linearity import has_linear_scores
+from parsgd.problem.compiled.score_units import own_units
 from parsgd.problem.constant import best_constant
-from parsgd.problem.linearity import has_linear_scores
 from parsgd.problem.problem import Problem
-from parsgd.problem.score_units import own_units
 from parsgd.steps.variables import ChangeOfVariables
 from parsgd.strategies.newton.iteration import Iteration
 from parsgd.strategies.newton.shard import Shard

@@ -12,8 +12,8 @@ import numpy as np
 
 from parsgd.engine.strategy import Strategy
 from parsgd.kernels.compiler import Array
-from parsgd.problem.conditioning import scale_trouble
-from parsgd.problem.linearity import has_linear_scores
+from parsgd.problem.compiled.conditioning import scale_trouble
+from parsgd.problem.compiled.linearity import has_linear_scores
 from parsgd.problem.problem import Problem
 from parsgd.schedules import Auto, as_schedule
 from parsgd.storage.result_format import Diagnosis

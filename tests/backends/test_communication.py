@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import parsgd
 from parsgd import ParameterServer, Processes, Simulator, Synchronous, run
-from parsgd.engine.messages import message_bytes
+from parsgd.engine.rounds.messages import message_bytes
 
 EVERYWHERE = pytest.mark.parametrize("backend", [Processes(), Simulator()], ids=repr)
 UNIT = {"read_seconds": 1.0, "write_seconds": 0.0}

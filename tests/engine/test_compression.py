@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import parsgd
 from parsgd import Processes, Quantize, RandomK, Simulator, Synchronous, TopK, run
-from parsgd.engine.messages import message_bytes
+from parsgd.engine.rounds.messages import message_bytes
 
 SENDERS = [kind for kind in parsgd.strategies.BUILT_IN if "compress" in kind.__dataclass_fields__]
 UPDATE = np.random.default_rng(0).normal(size=700).astype(np.float32)

@@ -17,7 +17,7 @@ Y = X[:, 0] + RNG.normal(size=300)
 
 @pytest.mark.parametrize("edges", [[1.5], [0.5, 2]])
 def test_figures_of_classes(edges, monkeypatch):
-    monkeypatch.setattr("parsgd.problem.compiled_risk._SCORES_PER_BLOCK", 64)
+    monkeypatch.setattr("parsgd.problem.compiled.risk._SCORES_PER_BLOCK", 64)
     y = np.digitize(Y, edges)
     weights = 1 + 9 * (y[:200] == len(edges))
     result = run(Problem(X[:200], y[:200], sample_weight=weights, test=(X[200:], y[200:])))

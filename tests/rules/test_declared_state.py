@@ -5,7 +5,7 @@ import pytest
 from helpers import problem
 
 import parsgd
-from parsgd.engine.rule_vetting import check_state_use
+from parsgd.engine.updates.rule_vetting import check_state_use
 
 
 class Remembers(parsgd.Rule):

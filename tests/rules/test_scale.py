@@ -10,7 +10,7 @@ from scipy import special
 
 import parsgd
 from parsgd import Hogwild, Sequential, Simulator, Synchronous, run, schedules
-from parsgd.engine.scale import ScalePenalty, catch_up
+from parsgd.engine.updates.scale import ScalePenalty, catch_up
 from parsgd.kernels.curve import Curve, fill_steps
 
 SERIAL = [

@@ -6,7 +6,7 @@ from helpers import problem, two_cores
 
 import parsgd
 from parsgd import Hogwild, Locked, Master, run
-from parsgd.engine.task import LIMIT, NEXT
+from parsgd.engine.samples.task import LIMIT, NEXT
 from parsgd.kernels.locks import Lock
 from parsgd.strategies.hogwild import hogwild
 

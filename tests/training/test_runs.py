@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import parsgd
 from parsgd import Problem, Simulator, run
 from parsgd.kernels.sampling import Sampler, draw_rows
-from parsgd.problem import runs
+from parsgd.problem.rows import runs
 
 X, Y = parsgd.make_sparse(8_000, 300, 12, seed=2)
 BY_LABEL = np.argsort(Y, kind="stable")

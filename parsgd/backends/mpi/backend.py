@@ -11,12 +11,12 @@ from parsgd.backends.base import Backend, Merge, Session, Snapshot
 from parsgd.backends.mpi.agreement import require_same
 from parsgd.backends.mpi.communicator import MPICommunicator
 from parsgd.backends.mpi.group import Group, world
-from parsgd.engine.communicator import DONE, PAUSED
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job
-from parsgd.engine.process import Process
-from parsgd.engine.scale import divide
+from parsgd.engine.rounds.communicator import DONE, PAUSED
+from parsgd.engine.rounds.process import Process
 from parsgd.engine.strategy import Strategy
+from parsgd.engine.updates.scale import divide
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.support import machine

@@ -13,7 +13,7 @@ import numpy as np
 
 from parsgd.backends.mpi import pieces
 from parsgd.backends.mpi.group import Group, back_off, duplicate, wait
-from parsgd.engine.communicator import AT_MERGE, Communicator, mail_from, suspend
+from parsgd.engine.rounds.communicator import AT_MERGE, Communicator, mail_from, suspend
 from parsgd.kernels.compiler import Array
 
 _SENT, _RECEIVED, _JOINED, _MERGED = range(4)

@@ -19,13 +19,13 @@ from parsgd.backends.base import (
 from parsgd.backends.processes import pool
 from parsgd.backends.processes.mailboxes import BUSY, Mailboxes
 from parsgd.backends.processes.members import RoundMember, SampleMember
-from parsgd.engine.coordination import queue_traffic
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job, RuleState
-from parsgd.engine.sample_strategy import allocate_shared
-from parsgd.engine.scale import reduce_divisor
+from parsgd.engine.samples.coordination import queue_traffic
+from parsgd.engine.samples.strategy import allocate_shared
+from parsgd.engine.samples.task import LIMIT, NEXT
 from parsgd.engine.strategy import Strategy
-from parsgd.engine.task import LIMIT, NEXT
+from parsgd.engine.updates.scale import reduce_divisor
 from parsgd.errors import OptionError, flag
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.locks import LINE

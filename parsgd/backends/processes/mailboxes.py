@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsgd.engine.communicator import AT_MERGE, Communicator, mail_from, suspend
 from parsgd.engine.job import Job
+from parsgd.engine.rounds.communicator import AT_MERGE, Communicator, mail_from, suspend
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array, bound, kernel, u64
 from parsgd.kernels.intrinsics import fetch_add, load_acquire, nanoseconds, store_release

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from parsgd.backends.processes.mailboxes import Mailboxes, SharedMemoryCommunicator
-from parsgd.engine.assembly import build_task
-from parsgd.engine.communicator import DONE, PAUSED, Communicator
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job, RuleState, Variables
-from parsgd.engine.ledger import Progress, Traffic
-from parsgd.engine.process import Process, mean_of_workers
-from parsgd.engine.sample_strategy import Shared, run_loop
-from parsgd.engine.scale import ScalePenalty, catch_up
-from parsgd.engine.task import LIMIT, NEXT
+from parsgd.engine.rounds.communicator import DONE, PAUSED, Communicator
+from parsgd.engine.rounds.ledger import Progress, Traffic
+from parsgd.engine.rounds.process import Process, mean_of_workers
+from parsgd.engine.samples.assembly import build_task
+from parsgd.engine.samples.strategy import Shared, run_loop
+from parsgd.engine.samples.task import LIMIT, NEXT
+from parsgd.engine.updates.scale import ScalePenalty, catch_up
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.locks import LINE, barrier, count_down
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from parsgd.kernels.compiler import Array, Index, Real, Records, kernel, methods, record, u64
 from parsgd.kernels.intrinsics import items_per_line
-from parsgd.problem.objective import Objective
+from parsgd.problem.compiled.objective import Objective
 
 LINE_BYTES = 64
 CACHE_LINE = record(

@@ -9,7 +9,7 @@ from parsgd.backends.simulator.coherence import LINE_BYTES, Coherence, LineAcces
 from parsgd.backends.simulator.fibers import launch_kernel
 from parsgd.backends.simulator.job_times import JobTimes
 from parsgd.backends.simulator.scheduler import Scheduler
-from parsgd.engine.probe import Staleness
+from parsgd.engine.samples.probe import Staleness
 from parsgd.kernels.compiler import (
     Array,
     Index,

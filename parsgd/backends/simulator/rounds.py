@@ -11,7 +11,9 @@ import numpy as np
 
 from parsgd.backends.base import Session, Snapshot, round_snapshot, unscaled
 from parsgd.backends.simulator.costs import Costs
-from parsgd.engine.communicator import (
+from parsgd.engine.diagnostics import ProcessDiagnostics
+from parsgd.engine.job import Job
+from parsgd.engine.rounds.communicator import (
     AT_MERGE,
     DONE,
     PAUSED,
@@ -19,9 +21,7 @@ from parsgd.engine.communicator import (
     mail_from,
     suspend,
 )
-from parsgd.engine.diagnostics import ProcessDiagnostics
-from parsgd.engine.job import Job
-from parsgd.engine.process import Process, mean_of_workers
+from parsgd.engine.rounds.process import Process, mean_of_workers
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.reduction import add_share

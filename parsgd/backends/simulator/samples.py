@@ -27,15 +27,15 @@ from parsgd.backends.simulator.probe import (
     GreenletProbe,
     VirtualProbe,
 )
-from parsgd.engine.assembly import build_task
-from parsgd.engine.communicator import DONE, check_for_deadlock
-from parsgd.engine.coordination import queue_traffic
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job
-from parsgd.engine.probe import Probe
-from parsgd.engine.sample_strategy import allocate_shared, run_loop
-from parsgd.engine.scale import DIVISOR, reduce_divisor
-from parsgd.engine.task import BLOCK, FIRST, LIMIT, Task
+from parsgd.engine.rounds.communicator import DONE, check_for_deadlock
+from parsgd.engine.samples.assembly import build_task
+from parsgd.engine.samples.coordination import queue_traffic
+from parsgd.engine.samples.probe import Probe
+from parsgd.engine.samples.strategy import allocate_shared, run_loop
+from parsgd.engine.samples.task import BLOCK, FIRST, LIMIT, Task
+from parsgd.engine.updates.scale import DIVISOR, reduce_divisor
 from parsgd.errors import OptionError, ParsgdWarning
 from parsgd.kernels.cache import involves_users_code
 from parsgd.kernels.compiler import Array

@@ -10,8 +10,8 @@ from parsgd.backends.simulator import scheduler as turns
 from parsgd.backends.simulator.coherence import LINE_BYTES, row_seconds
 from parsgd.backends.simulator.job_times import time_factor
 from parsgd.backends.simulator.probe import NO_DELAY
-from parsgd.engine.task import FIRST, Task
-from parsgd.engine.units import Visit
+from parsgd.engine.samples.task import FIRST, Task
+from parsgd.engine.samples.units import Visit
 from parsgd.kernels.compiler import (
     Array,
     Index,

@@ -14,9 +14,9 @@ import numpy as np
 from parsgd.kernels.compiler import Array
 from parsgd.models import Loss
 from parsgd.models.bends import Bends
+from parsgd.problem.compiled.jacobian import Jacobian
+from parsgd.problem.compiled.objective import Objective
 from parsgd.problem.expansion import NEARBY, Expansion, RowLosses
-from parsgd.problem.jacobian import Jacobian
-from parsgd.problem.objective import Objective
 from parsgd.strategies.newton.terms import ROW_OVERHEAD, Shape
 from parsgd.support.threads import in_parts, one_blas_thread
 

@@ -7,9 +7,9 @@ import numpy as np
 from parsgd.engine.facts import Curvature, Facts
 from parsgd.engine.job import Job
 from parsgd.engine.plan import Plan
-from parsgd.engine.round_strategy import RoundStrategy
-from parsgd.engine.task import Task
-from parsgd.engine.worker import Worker
+from parsgd.engine.rounds.strategy import RoundStrategy
+from parsgd.engine.rounds.worker import Worker
+from parsgd.engine.samples.task import Task
 from parsgd.errors import OptionError
 from parsgd.rules import SGD
 from parsgd.strategies.newton.iteration import Iteration

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from parsgd.engine.worker import Worker
+from parsgd.engine.rounds.worker import Worker
 from parsgd.kernels.compiler import Array
 
 

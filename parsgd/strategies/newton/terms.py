@@ -4,7 +4,7 @@ import dataclasses
 import math
 from typing import TYPE_CHECKING
 
-from parsgd.problem.coordinates import most_writes
+from parsgd.problem.compiled.coordinates import most_writes
 from parsgd.problem.penalty import Penalty
 from parsgd.support.values import is_built_in
 
@@ -74,8 +74,8 @@ class Terms:
 
 
 def terms_of(risk: "Risk", penalty: Penalty) -> Terms:
+    from parsgd.problem.compiled.score_units import first_width
     from parsgd.problem.constant import best_constant
-    from parsgd.problem.score_units import first_width
 
     # parsgd's own linear models write each weight at most once, and score 0 at zero weights.
     is_known, longest = is_built_in(type(risk.model)), risk.size

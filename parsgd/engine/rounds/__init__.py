@@ -1,0 +1,1 @@
+"""Workers and servers that keep their own weights, and exchange messages."""

@@ -1,0 +1,143 @@
+"""What the workers and the server of a round-based strategy have in common: their messages."""
+
+import functools
+import pickle
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from parsgd.engine.job import Job
+from parsgd.engine.outer_rule import OuterRule
+from parsgd.engine.rounds.codec import Codec
+from parsgd.engine.rounds.communicator import Communicator
+from parsgd.engine.rounds.ledger import Ledger
+from parsgd.engine.rounds.local_steps import LocalSteps
+from parsgd.engine.rounds.messages import message_bytes
+from parsgd.errors import DeadlockError, OptionError, real_number, whole_number
+from parsgd.kernels.compiler import Array
+from parsgd.models.base import Layout
+from parsgd.problem.gradients import Gradient
+
+Caller = TypeVar("Caller", bound="Peer")
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
+
+
+def must_be_awaited(
+    method: Callable[Concatenate[Caller, Arguments], Coroutine[Any, Any, Answer]],
+) -> Callable[Concatenate[Caller, Arguments], Coroutine[Any, Any, Answer]]:
+    """Without `await` a call does nothing, so the ledger keeps it to see that it has begun."""
+
+    @functools.wraps(method)
+    def call(peer: Any, /, *arguments: Any, **keywords: Any) -> Coroutine[Any, Any, Answer]:
+        ledger = peer._ledger
+        ledger.require_awaited()
+        ledger.last_call = coroutine = method(peer, *arguments, **keywords)
+        return coroutine
+
+    return call
+
+
+class Peer:
+    """Workers have ranks 0 .. P − 1, and a server P."""
+
+    def __init__(
+        self, job: Job, rank: int, local: LocalSteps, ledger: Ledger, comm: Communicator
+    ) -> None:
+        self.rank, self.workers, self.rows = rank, job.workers, job.rows
+        self.job, self.plan, self.settings = job, job.plan, job.settings
+        self.weights = local.task.w
+        self.samples = self.updates = 0  # `updates` counts the calls of `apply`
+        self.reported: dict[str, Any] = {}  # a strategy's own measurements, for the diagnosis
+        self._local, self._ledger, self._comm = local, ledger, comm
+        self._codec = Codec(job, rank)
+        self._outer: OuterRule | None = None
+        if job.plan.outer_rule and (rank == job.workers or not job.strategy.has_server):
+            self._outer = OuterRule(job.plan.outer_rule, job, self.weights)
+        self._processes, self._idle_exchanges = job.processes, 0
+        self._has_computed = rank < job.workers
+        self._is_mid_round = False
+        self._run_samples = 0  # the server's count, which its messages carry along
+
+    @property
+    def layout(self) -> Layout:
+        """For each parameter's name, its slice of `weights` and its shape."""
+        return self.job.layout
+
+    def spend(self, numbers: float) -> None:
+        """Tell a simulator of the strategy's own arithmetic: one pass over so many numbers."""
+        self._comm.spend_on_arithmetic(real_number("numbers", numbers, least=0))
+
+    def descend(self, gradient: Array, step: float) -> None:
+        """Let the plan's `outer_rule` move the weights, as if this vector were their gradient."""
+        if self._outer is None:
+            raise OptionError(
+                "`descend` needs a plan with an outer_rule, and is for the server if any"
+            )
+        self._outer.descend(gradient, step)
+
+    def compress(self, update: Array, name: Any = None) -> Any:
+        """The message for a change of the weights or a gradient, by the strategy's `compress`.
+
+        Error feedback keeps one memory for each `name`. With no compressor this is the update.
+        """
+        if self._codec.compressor is None:
+            return update
+        return self._codec.compress(update, name, self._begin_compressing(update))
+
+    def _begin_compressing(self, update: Array) -> float:
+        """Charge for the arithmetic, and return the update's worth."""
+        assert self._codec.compressor is not None
+        self.spend(self._codec.compressor.passes * self.weights.size)
+        return self._worth_of(update) if isinstance(update, Gradient) else 1.0
+
+    def _worth_of(self, gradient: Gradient) -> float:
+        """What an entry of this gradient will move a weight by, as far as this process knows."""
+        return self.job.step_at(self._run_samples) / max(1, gradient.rows)
+
+    def decompress(self, message: Any) -> Any:
+        """The update that a message from `compress` stands for."""
+        return self._codec.decompress(message)
+
+    @must_be_awaited
+    async def send(self, to: int, message: Any) -> None:
+        """Send a copy of anything that pickles. Messages between two peers keep their order."""
+        whole_number("the receiver", to, 0, self._processes - 1)
+        size = message_bytes(message, self.weights.itemsize) if to != self.rank else 0
+        self._count_exchange(size)
+        if to == self.workers:
+            self._ledger.sent_to_server += size
+        payload = pickle.dumps((size, self._run_samples, message), pickle.HIGHEST_PROTOCOL)
+        await self._comm.send(int(to), payload, size)
+
+    @must_be_awaited
+    async def receive(self, source: int) -> Any:
+        """Wait for the next message from one peer."""
+        whole_number("the sender", source, 0, self._processes - 1)
+        return self._unpickle((await self._comm.receive(int(source)))[1])
+
+    @must_be_awaited
+    async def receive_any(self) -> tuple[int, Any]:
+        """Wait for the next message, and return its sender with it."""
+        sender, payload = await self._comm.receive(None)
+        return sender, self._unpickle(payload)
+
+    def _unpickle(self, payload: bytes) -> Any:
+        size, run_samples, message = pickle.loads(payload)
+        self._run_samples = max(self._run_samples, run_samples)
+        self._ledger.received += size
+        return message
+
+    def _count_exchange(self, size: int) -> None:
+        """All that a worker sends between two spells of computing is one round."""
+        self._ledger.sent += size
+        self._is_mid_round = False
+        self._idle_exchanges = 0 if self._has_computed else self._idle_exchanges + 1
+        if self.rank < self.workers and self._idle_exchanges > 100_000 + 10 * self.workers:
+            raise DeadlockError(f"worker {self.rank} keeps exchanging, but no longer trains")
+        if self._has_computed and self._processes > 1:
+            self._ledger.rounds += 1
+            self._has_computed = False
+
+    def _apply(self, gradient: Array, sample: int, read_at: int | None) -> None:
+        self._local.apply(gradient, sample, self.updates, read_at)
+        self.updates += 1

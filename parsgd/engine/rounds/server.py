@@ -1,0 +1,87 @@
+"""What the coroutine `serve` of a round-based strategy can do, on any back end."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from parsgd.engine.job import Job
+from parsgd.engine.rounds.communicator import PAUSED, Communicator, suspend
+from parsgd.engine.rounds.ledger import Ledger
+from parsgd.engine.rounds.local_steps import LocalSteps
+from parsgd.engine.rounds.peer import Peer, must_be_awaited
+from parsgd.errors import OptionError
+from parsgd.kernels.compiler import Array
+
+
+class Server(Peer):
+    """A server hands out the run's sample budget, and holds the weights that are evaluated."""
+
+    def __init__(
+        self, job: Job, rank: int, local: LocalSteps, ledger: Ledger, comm: Communicator
+    ) -> None:
+        super().__init__(job, rank, local, ledger, comm)
+        self._granted = 0
+
+    @property
+    def finished(self) -> bool:
+        """Whether the whole budget has been handed out, and some of it has been counted."""
+        self._ledger.require_awaited()
+        return max(self._granted, self.samples) >= self.job.samples and self.samples > 0
+
+    @must_be_awaited
+    async def send(self, to: int, message: Any) -> None:
+        self._local.remember(self.updates, to)
+        await super().send(to, message)
+
+    def shard_rows(self, rank: int) -> int:
+        """The number of rows in a worker's shard."""
+        return round(self.job.shards.visits(rank) * self.job.shards.importance(rank))
+
+    def importance_of(self, rank: int) -> float:
+        """That worker's `importance`."""
+        return self.job.shards.importance(rank)
+
+    def generator(self) -> np.random.Generator:
+        """A source of random numbers that follows the run's seed."""
+        return np.random.default_rng([self.job.seed, self.rank, 4])
+
+    def give_back(self, rows: int) -> None:
+        """Return granted rows that will never be counted to the budget."""
+        self._granted -= rows
+
+    def grant(self, rows: int) -> int:
+        """Take up to `rows` rows from the budget and return how many, or 0 if it is spent."""
+        self._ledger.require_awaited()
+        rows = min(rows, self.job.samples - self._granted)
+        self._granted += rows
+        return rows
+
+    @must_be_awaited
+    async def apply(self, gradient: Array, read_at: int | None = None) -> None:
+        """Update the weights with a gradient, and count its rows.
+
+        `read_at` is the value that `updates` had when the worker was sent its weights. It is used
+        to measure the gradient's staleness.
+        """
+        self._apply(gradient, self.samples, read_at)
+        await self.record(int(gradient[-1]))
+
+    @must_be_awaited
+    async def record(self, rows: int, stalenesses: Iterable[int] = ()) -> None:
+        """Count rows whose updates are now in the weights. May pause for a checkpoint.
+
+        The staleness of each of those updates, if given, goes into the diagnosis.
+        """
+        self._local.count_stale(stalenesses)
+        self.samples += rows
+        if self._granted and self.samples >= self._granted + self.rows:
+            raise OptionError(
+                f"the server has counted {self.samples:,} rows, but granted {self._granted:,}; "
+                "count each row once, with either `apply` or `record`"
+            )
+        self._ledger.rounds += 1
+        self._run_samples = self.samples
+        await self._comm.spend_on_update()
+        while self._ledger.pause_at <= self.samples < self.job.samples:
+            await suspend(PAUSED)

@@ -1,0 +1,106 @@
+"""What one `read` and one `write` of a task cover: a single row, or a mini-batch of `batches.py`.
+
+A unit's read leaves all that its write needs in the scratch array. So a strategy's loop, the
+master's queue and the simulator treat rows and batches alike.
+"""
+
+from typing import Any, NamedTuple
+
+from parsgd.kernels.compiler import Array, Index, Real, inline, methods, u64
+from parsgd.problem.compiled.coordinates import Coordinates
+from parsgd.problem.compiled.objective import Objective
+
+# How many rows ahead to prefetch a row's position, its features, and their weights.
+FAR, NEAR, WEIGHTS = 24, 10, 3
+
+
+class Visit(NamedTuple):
+    """What a read passes on to its write, in addition to the scratch array."""
+
+    row: Index  # for a batch, its number within the epoch
+    position: Index
+    step: Real
+    stamp: Index
+
+
+class Unit:
+    """The defaults are those of a single row."""
+
+    def length(self, scratch: Array) -> Index:
+        """How much of the scratch the write needs. Only its first item may decide that."""
+        return scratch.size
+
+    def fullness(self, row: Index) -> Real:
+        """Below 1 for the short batch at the end of an epoch."""
+        return 1.0
+
+    def show(self, task: Any, state: Any, row: Index, scratch: Array) -> None:
+        """Let the rule see the whole of what is about to be written."""
+        task.rule.begin_row(state, row, scratch[: task.objective.data.outputs])
+
+    def before_update(self, w: Array, step: Real) -> None:
+        """The gradient is known, and is about to be applied."""
+
+    def write(self, objective: Objective, rule: Any, w: Array, row: Index, scratch: Array) -> None:
+        objective.write(rule, w, row, scratch)
+
+
+@inline
+def read_row(task: Any, row: Index, k: Index, step: Real, scratch: Array) -> None:
+    task.objective.score(task.w, row, scratch)
+    task.penalty.unscale(task.w, k, scratch)
+    task.objective.differentiate(task.w, row, scratch, step * task.reach)
+
+
+class _NoFields(NamedTuple):
+    unused: int = 0
+
+
+@methods
+class SingleRow(_NoFields, Unit):
+    def read(self, task: Any, visit: Visit, k: Index, scratch: Array) -> None:
+        read_row(task, visit.row, k, visit.step, scratch)
+
+
+class _RememberingFields(NamedTuple):
+    inner: Any
+    start: int  # where the weights begin in the scratch, after what the inner unit needs
+    listed: Coordinates
+    as_read: Array  # the rule's view of them, during a write
+
+
+@methods
+class WithWeightsAsRead(_RememberingFields, Unit):
+    """Another unit, whose write also needs the weights that its read saw."""
+
+    def fullness(self, row: Index) -> Real:
+        return self.inner.fullness(row)
+
+    def coordinates(self, objective: Objective, w: Array, row: Index, scratch: Array) -> Index:
+        self.inner.write(objective, self.listed, w, row, scratch[: self.start])
+        return self.listed.take()
+
+    def copy_weights(self, task: Any, row: Index, scratch: Array) -> None:
+        for at in range(u64(self.coordinates(task.objective, task.w, row, scratch))):
+            scratch[u64(self.start) + at] = task.w[self.listed.found[at]]
+
+    def read(self, task: Any, visit: Visit, k: Index, scratch: Array) -> None:
+        self.copy_weights(task, visit.row, scratch)
+        self.inner.read(task, visit, k, scratch[: self.start])
+
+    def show(self, task: Any, state: Any, row: Index, scratch: Array) -> None:
+        for at in range(u64(self.coordinates(task.objective, task.w, row, scratch))):
+            self.as_read[self.listed.found[at]] = scratch[u64(self.start) + at]
+        self.inner.show(task, state, row, scratch[: self.start])
+
+    def write(self, objective: Objective, rule: Any, w: Array, row: Index, scratch: Array) -> None:
+        self.inner.write(objective, rule, w, row, scratch[: self.start])
+
+
+@methods
+class WithWeightsAfterRead(WithWeightsAsRead):
+    """The same for a sparse batch, whose coordinates are known only once its gradient is."""
+
+    def read(self, task: Any, visit: Visit, k: Index, scratch: Array) -> None:
+        self.inner.read(task, visit, k, scratch[: self.start])
+        self.copy_weights(task, visit.row, scratch)

@@ -1,0 +1,108 @@
+"""Applies a rule and the penalty to the coordinates that a model hands over."""
+
+from typing import Any, NamedTuple
+
+from parsgd.engine.updates.penalty import ProximalStep
+from parsgd.kernels.compiler import Array, Index, Real, methods, u64
+from parsgd.kernels.intrinsics import compare_and_swap, exchange, like, load_acquire
+from parsgd.kernels.vectors import shrink_and_add
+
+
+class _Writes:
+    def writer(self, rule: Any, state: Any, penalty: Any, step: Real, phase: Real) -> "Writer":
+        return Writer(rule, state, self, penalty, step, phase)
+
+
+class _NoFields(NamedTuple):
+    unused: int = 0
+
+
+class _Counts(NamedTuple):
+    counts: Array  # all writes, and those that were lost
+
+
+@methods
+class PlainWrites(_NoFields, _Writes):
+    """An ordinary load and store, which can overwrite another worker's update."""
+
+    def move(self, w: Array, j: Index, update: ProximalStep) -> None:
+        w[j] = update.moved(w[j])
+
+
+@methods
+class AtomicWrites(_NoFields, _Writes):
+    """Writes by compare-and-swap. An atomic add is not enough, because the penalty divides."""
+
+    def move(self, w: Array, j: Index, update: ProximalStep) -> None:
+        seen = load_acquire(w, j)
+        while not compare_and_swap(w, j, seen, update.moved(seen)):
+            seen = load_acquire(w, j)
+
+
+@methods
+class CountedWrites(_Counts, _Writes):
+    """Plain writes that notice when they have overwritten another worker's."""
+
+    def move(self, w: Array, j: Index, update: ProximalStep) -> None:
+        seen = load_acquire(w, j)
+        found = exchange(w, j, update.moved(seen))
+        self.counts[0] += 1
+        self.counts[1] += abs(found - seen) > 0  # a NaN after divergence is not a race
+
+
+@methods
+class Writer(NamedTuple):
+    """The object that a model's `write` receives as `rule`. It lasts for one update."""
+
+    rule: Any
+    state: Any
+    writes: Any
+    penalty: Any
+    step: Real
+    phase: Real
+
+    def apply(self, w: Array, j: Index, gradient: Real, due: Real) -> None:
+        direction, factor = self.rule.direction(self.state, j, like(w, gradient))
+        factor = like(w, factor)
+        if factor > 1 and self.state.is_adaptive:
+            # An adaptive rule divides by the gradients that it has seen, which may all be 0. The
+            # penalty's gradient counts too, so it never moves a weight by more than the step.
+            pull = max(like(w, 1) / factor, self.penalty.pull(j, w[j], due))
+            factor = max(like(w, 1), like(w, 1) / pull)
+        step = self.step * factor
+        change = step * like(w, direction)
+        self.writes.move(w, j, self.penalty.proximal_step(j, change, step, due, self.phase))
+
+    def update(self, w: Array, j: Index, gradient: Real) -> None:
+        self.apply(w, u64(j), gradient, self.penalty.due(u64(j)))
+
+    def update_run(
+        self, w: Array, first: Index, count: Index, scale: Real, source: Array, start: Index
+    ) -> None:
+        """Update `count` consecutive coordinates, which must all be used by the same rows.
+
+        The gradient of coordinate `first + k` is `scale * source[start + k]`.
+        """
+        due, factor = self.penalty.due(u64(first)), like(w, scale)
+        for k in range(u64(count)):
+            j = u64(first) + k
+            self.apply(w, j, factor * source[u64(start) + k], self.penalty.due_in_run(j, due))
+
+
+@methods
+class PlainWriter(Writer):
+    """For plain SGD with plain stores and an even penalty, where a whole run is one operation."""
+
+    def update_run(
+        self, w: Array, first: Index, count: Index, scale: Real, source: Array, start: Index
+    ) -> None:
+        due, change = self.penalty.due(u64(first)), self.step * like(w, scale)
+        update = self.penalty.proximal_step(u64(first), change, self.step, due, self.phase)
+        keep, change = update.as_affine()
+        shrink_and_add(w, first, count, keep, -change, source, start)
+
+
+@methods
+class FusedWrites(PlainWrites):
+    def writer(self, rule: Any, state: Any, penalty: Any, step: Real, phase: Real) -> Writer:
+        return PlainWriter(rule, state, self, penalty, step, phase)

@@ -1,0 +1,1 @@
+"""The mean loss of a compiled model, and all that formulas say about it."""

@@ -1,0 +1,1 @@
+"""The training rows: their statistics, their order in memory, and who holds them."""

@@ -1,0 +1,66 @@
+"""Gives each worker of `BufferedHogwild` its own copy of the hot weights."""
+
+from typing import Any
+
+import numpy as np
+
+from parsgd.engine.facts import Facts
+from parsgd.engine.job import Job, Variables
+from parsgd.engine.samples.strategy import Shared
+from parsgd.engine.samples.task import Task
+from parsgd.engine.updates.state import PlainSums, RacedSums
+from parsgd.kernels.compiler import Array
+from parsgd.kernels.locks import Zeros
+from parsgd.kernels.memory import overlay, zero_heads
+from parsgd.kernels.reduction import mean_squared_spread
+from parsgd.strategies.buffered_hogwild.buffers import Buffers, add_pending, plan_tiers
+
+
+def count_hot_weights(facts: Facts, period: int) -> int:
+    tiers = plan_tiers(facts, period, np.ones(facts.size))
+    return tiers.inverse_curvature.size
+
+
+class PrivateCopies(Shared):
+    def __init__(self, job: Job, variables: Variables, zeros: Zeros) -> None:
+        rule, curvature = job.rule, job.settings["curvature"]
+        if rule.slots and not rule.remembers_rows:
+            curvature = 1e30  # such a rule sets its own step, so assume the worst
+        by_weight = np.maximum(job.counts, 1) / job.rows * curvature + job.penalty_curvature()
+        tiers = plan_tiers(job, job.settings["period"], by_weight)._replace(
+            scaled_l2=float(job.penalty.l2) if job.is_scaled else 0.0,
+            unpenalised=job.penalty.unpenalised,
+            has_l1=job.penalty.l1 > 0,
+        )
+        exact = variables.slots if rule.remembers_rows and rule.slots else ()
+        self._hot = job.plan.private_weights
+        self._buffers = Buffers.create(tiers, (variables.w, *exact), job.workers, zeros)
+        # Other slots, such as Adagrad's, stay private and are never merged.
+        shape = job.workers, rule.slots - len(exact)
+        self._slots = zero_heads(shape, self._hot, job.dtype, zeros)
+        for k, earlier in enumerate(job.resumed.slots[len(exact) :]):
+            self._slots[:, k, : self._hot] = earlier[: self._hot]
+
+    def for_worker(self, task: Task, rank: int) -> tuple[Task, Any]:
+        state, hot = task.state, self._hot
+        w, *heads = *self._buffers.copies[rank, :, :hot], *self._slots[rank, :, :hot]
+        if heads:
+            sums = PlainSums() if hot == task.w.size else RacedSums(np.uint64(hot))
+            state = state._replace(slots=tuple(map(overlay, heads, state.slots)), sums=sums)
+        return task._replace(w=overlay(w, task.w), state=state), self._buffers._replace(rank=rank)
+
+    def merged(self, w: Array) -> Array:
+        add_pending(self._buffers, w := w.copy())
+        return w
+
+    def merged_slots(self, slots: tuple[Array, ...]) -> Array:
+        merged, private = np.array(slots), self._slots[:, :, : self._hot].mean(0)
+        if private.size:
+            merged[:, : self._hot] = private
+        return merged
+
+    def copies(self) -> list[Array]:
+        return [self._buffers.copies[:, 0], self._buffers.bases[:, 0]]
+
+    def disagreement(self) -> float:
+        return mean_squared_spread(self._buffers.copies[:, 0, : self._hot])

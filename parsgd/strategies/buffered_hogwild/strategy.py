@@ -1,0 +1,102 @@
+from typing import Any
+
+from parsgd.engine.facts import Curvature, Facts
+from parsgd.engine.job import Job, Variables
+from parsgd.engine.plan import Access, Plan
+from parsgd.engine.samples.strategy import SampleStrategy
+from parsgd.engine.samples.task import Task, Visit, descend
+from parsgd.errors import OptionError, number_or_word
+from parsgd.kernels.compiler import i64, kernel
+from parsgd.kernels.locks import Zeros
+from parsgd.steps import buffering, periods
+from parsgd.strategies.buffered_hogwild.buffers import (
+    MERGES,
+    ROWS,
+    STAMP,
+    STEPS,
+    Buffers,
+    merge_tiers,
+)
+from parsgd.strategies.buffered_hogwild.private_copies import PrivateCopies, count_hot_weights
+
+
+@kernel
+def buffered_hogwild(task: Task, buffers: Buffers) -> None:
+    log = buffers.logs[buffers.rank]
+    rows, stamp, idle = i64(log[ROWS]), i64(log[STAMP]), True
+    while task.claim():
+        idle = False
+        for k in range(task.claimed()):
+            visit = task.read(k)  # reads hot weights from the private copy, the rest shared
+            log[STEPS] += visit.step
+            # The stamp is set for the staleness diagnostics: the hottest weights have missed every
+            # update by other workers since the last merge.
+            task.write(Visit(visit.row, visit.position, visit.step, stamp + rows))
+            rows += 1
+            if rows == buffers.tiers.period:
+                rows, log[MERGES] = 0, log[MERGES] + 1
+                merge_tiers(buffers, i64(log[MERGES]), task.probe)
+                stamp = task.probe.stamp()
+    log[ROWS], log[STAMP] = rows, stamp
+    # The other workers claimed every row, and may do so again. Merge now, so that pending changes
+    # to a rule's sums are not held back indefinitely.
+    if idle:
+        merge_tiers(buffers, 0, task.probe)
+
+
+class BufferedHogwild(SampleStrategy):
+    """Hogwild for the rare weights, and a private copy of the frequent ones.
+
+    The weights that many rows use are called hot. A worker merges its changes to the hottest ones
+    into the shared vector every `period` rows, and merges less frequently used ones less often. A
+    change that corrects only a small part of the error is added in full. A change that corrects
+    most of it is scaled by about 1/P, because the other workers will have made the same correction.
+    This keeps the run stable with many workers.
+    """
+
+    period: int | str = "auto"
+
+    def __post_init__(self) -> None:
+        number_or_word("period", self.period, "auto", "tune")
+
+    def share(self, job: Job, variables: Variables, zeros: Zeros) -> PrivateCopies | None:
+        return PrivateCopies(job, variables, zeros) if job.plan.private_weights else None
+
+    def work(self, task: Task, shared: Buffers | None) -> None:
+        if shared is None:
+            descend(task)
+        else:
+            buffered_hogwild(task, shared)
+
+    def plan(self, facts: Facts, curvature: Curvature) -> Plan:
+        if not facts.reads_rows or self.rule.needs_whole_updates:
+            raise OptionError(
+                "BufferedHogwild needs a compiled model, and a rule that takes single rows; "
+                "use Hogwild(batch_size=...) or Synchronous"
+            )
+        if facts.workers == 1:
+            settings: dict[str, Any] = {"period": facts.rows, "hot_weights": 0}
+            return Plan(curvature.step(), settings=settings, access=Access(scalable=True))
+        period = periods.chosen(self.period, buffering.automatic_period(facts))
+        hot = count_hot_weights(facts, period)
+        joint = buffering.joint_curvature(facts, curvature)
+        settings = {"period": period, "hot_weights": hot, "curvature": joint}
+        if not hot:  # then this is plain Hogwild
+            step = curvature.step(staleness=facts.workers - 1)
+            return Plan(step, settings=settings, access=Access(scalable=True))
+        return Plan(
+            step=buffering.first_step(period, facts, curvature),
+            settings=settings,
+            private_weights=hot,
+            extra_bytes=2
+            * facts.workers
+            * hot
+            / facts.size
+            * facts.dtype.itemsize
+            * (1 + self.rule.slots),
+            # A merge allows for the scale only to first order, which is enough while the penalty
+            # does little between two merges. A private copy also feels all workers' penalties, but
+            # only its own gradients, and with more than three workers that biases it.
+            access=Access(scalable=facts.workers <= 3),
+            scalable_below=0.05 / (period * facts.workers),
+        )

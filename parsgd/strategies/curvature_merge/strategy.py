@@ -1,0 +1,68 @@
+import functools
+
+from parsgd.engine.facts import Curvature, Facts
+from parsgd.engine.plan import Plan
+from parsgd.engine.rounds.strategy import RoundStrategy
+from parsgd.engine.rounds.worker import Worker
+from parsgd.errors import OptionError, number_or_word, whole_number
+from parsgd.models.linear import Linear, Multinomial
+from parsgd.rules import SAGA, SGD
+from parsgd.steps import periods
+from parsgd.strategies.curvature_merge.rounds import Rounds
+
+
+class CurvatureMerge(RoundStrategy):
+    """Local steps, then a merge that sums the changes in flat directions and averages steep ones.
+
+    Let A be the Hessian times the sum of a round's step sizes. One serial worker would correct
+    about (I + A)⁻¹A of the error in that round, and each of P workers corrects (I + A/P)⁻¹A/P. So
+
+        w ← w + (I + A)⁻¹ (I + A/P) · Σ changes
+
+    makes the serial progress. A is kept as a diagonal and `rank` directions. The penalty, and the
+    mean gradient of `rule=SAGA()`, enter once in each round, at the merge.
+
+    SymSGD (Maleki, Musuvathi and Mytkowicz 2017) has the same aim.
+    """
+
+    local_steps: int | str = "auto"
+    rank: int = 16
+
+    def __post_init__(self) -> None:
+        number_or_word("local_steps", self.local_steps, "auto", "tune")
+        whole_number("rank", self.rank, 0, 1024)
+
+    async def work(self, worker: Worker) -> None:
+        rounds: Rounds = worker.local_loop
+        while not worker.finished:
+            await worker.train(rounds.begin())
+            total = await worker.sum(rounds.changes())
+            worker.spend(rounds.merge(total))
+        worker.reported["rounds_taken_back"] = rounds.taken_back
+
+    def plan(self, facts: Facts, curvature: Curvature) -> Plan:
+        self._check(facts)
+        spectrum, step = curvature.spectrum(self.rank), curvature.step()
+        frequent = periods.frequent_weights(step, spectrum, facts)
+        automatic = periods.stable_steps(step, spectrum, facts)
+        steps = periods.chosen(self.local_steps, automatic)
+        return Plan(
+            step=step,
+            local_steps=min(steps, facts.shards.visits(0)),
+            settings={"directions": len(spectrum.directions), "frequent_weights": frequent},
+            extra_bytes=2 * facts.workers * facts.dtype.itemsize,
+            local_loop=functools.partial(Rounds, spectrum, frequent),
+            penalty_form="at the merge",
+            numbers_per_row=facts.arrays.objective.data.outputs if self.rule == SAGA() else 0,
+        )
+
+    def _check(self, facts: Facts) -> None:
+        if type(facts.model) not in (Linear, Multinomial):
+            raise OptionError("CurvatureMerge needs the linear model; use Synchronous or Hogwild")
+        if self.rule not in (SGD(), SAGA()):
+            raise OptionError(f"CurvatureMerge has its own update, SGD or SAGA, not {self.rule!r}")
+        if facts.penalty.l1:
+            raise OptionError(
+                "CurvatureMerge mixes the weights, so it cannot keep the zeros of an L1 penalty; "
+                "use BufferedHogwild(rule=SAGA())"
+            )

@@ -1,0 +1,1 @@
+"""The method is in `strategy.py`, and its parts are beside it."""

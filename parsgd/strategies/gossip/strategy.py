@@ -1,0 +1,86 @@
+from typing import Any
+
+import numpy as np
+
+from parsgd.engine.facts import Curvature, Facts
+from parsgd.engine.plan import Plan
+from parsgd.engine.rounds.strategy import RoundStrategy
+from parsgd.engine.rounds.worker import Worker
+from parsgd.errors import OptionError, flag, number_or_word, one_of
+from parsgd.rules import SGD
+from parsgd.steps import merging
+from parsgd.strategies.gossip import graphs
+
+
+class Gossip(RoundStrategy):
+    """Decentralised SGD: each worker takes its steps, and then averages with its neighbours.
+
+        x ← W·(x − step·g)
+
+    `graph` is "ring", "torus", "exponential", "one-peer", "complete", or a doubly stochastic
+    matrix W. With `tracking`, a worker follows y = g + c in place of g, and c ← c + W·y − y. So
+    the mean of y is always that of g, and each y tends to it, for twice the bytes.
+
+    Lian et al. (2017); Nedić, Olshevsky and Shi (2017).
+    """
+
+    graph: Any = "ring"
+    local_steps: int = 1
+    batch_size: int = 1
+    tracking: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.graph, str):
+            one_of("graph", self.graph, graphs.NAMES)
+        else:
+            object.__setattr__(self, "graph", graphs.as_mixing_matrix(self.graph))
+        number_or_word("local_steps", self.local_steps, "tune")
+        number_or_word("batch_size", self.batch_size, "tune")
+        flag("tracking", self.tracking)
+
+    async def work(self, worker: Worker) -> None:
+        graph, turn = graphs.graph_for(self.graph, worker.workers), 0
+        x, correction = worker.weights, np.zeros(worker.weights.size)
+        while not worker.finished:
+            if self.tracking:
+                # A worker's steps are scaled by its importance, which the correction is not.
+                before = x.copy()
+                await worker.train(self.local_steps, shift=correction / worker.importance)
+                y = (before - x) * (worker.importance / worker.step_sum if worker.step_sum else 0)
+                x[:], mixed = await mix(worker, graph, turn, np.stack([x, y]))
+                correction += mixed - y
+            else:
+                await worker.train(self.local_steps)
+                x[:] = await mix(worker, graph, turn, x)
+            turn += 1
+
+    def corrects_steps(self, job: Facts) -> bool:
+        return self.tracking
+
+    def plan(self, facts: Facts, curvature: Curvature) -> Plan:
+        if self.tracking and not isinstance(self.rule, SGD):
+            raise OptionError(f"{self!r} corrects plain SGD steps, so it cannot use another rule")
+        graph, batch = graphs.graph_for(self.graph, facts.workers), min(self.batch_size, facts.rows)
+        # A round averages away as much noise as a mean of so many workers does.
+        averaged = round(1 / sum(share**2 for share in graph.shares(0, 0).values()))
+        _, step = merging.for_averaging(self.local_steps, batch, averaged, facts, curvature)
+        if self.tracking:  # the correction carries each gradient's noise into later rounds
+            step = curvature.in_batches_of(batch).step(batch) / 2
+        settings = {"spectral_gap": graph.spectral_gap()}
+        if settings["spectral_gap"] < 1e-12:
+            raise OptionError(
+                "this mixing matrix never makes the workers agree: its spectral gap is 0"
+            )
+        return Plan(step, batch, local_steps=self.local_steps, settings=settings)
+
+
+async def mix(worker: Worker, graph: graphs.Graph, turn: int, own: np.ndarray) -> np.ndarray:
+    """This worker's row of W, times the arrays of all."""
+    for listener in graph.listeners(worker.rank, turn):
+        await worker.send(listener, own)
+    mixed = np.zeros(own.shape)
+    for source, share in graph.shares(worker.rank, turn).items():
+        mixed += np.float64(share) * (
+            own if source == worker.rank else await worker.receive(source)
+        )
+    return mixed
