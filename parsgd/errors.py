@@ -73,10 +73,11 @@ def one_of(name: str, value: Any, choices: Iterable[str]) -> str:
     raise OptionError(f"unknown {name} {value!r}; {hint}choose from: {listed or 'none'}")
 
 
-def number_or_word(name: str, value: Any, *words: str) -> None:
-    """Check that the value is a whole number of at least 1, or one of the words."""
+def number_or_word(name: str, value: Any, *words: str, **bounds: int) -> int | str:
+    """Check that the value is a whole number, by default of at least 1, or one of the words."""
     if not isinstance(value, str):
-        whole_number(name, value)
-    elif value not in words:
+        return whole_number(name, value, **bounds)
+    if value not in words:
         listed = " or ".join(map(repr, words))
         raise OptionError(f"{name} must be a whole number, or {listed}, not {value!r}")
+    return value

@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from typer import Argument, BadParameter, Option
+import typer
+from typer import BadParameter, Option
 
 from parsgd.problem import options as problem_options
-from parsgd.training.options import DECLARATIONS, Declaration
+from parsgd.support.arguments import Argument
+from parsgd.training.options import DECLARATIONS
 
 Command = Callable[..., int]
 
@@ -27,7 +29,7 @@ def _flag(panel: str, kind: Any, help: str, *spellings: str, **more: Any) -> Fla
     )
 
 
-def _data_flag(option: problem_options.Declaration) -> Flag:
+def _data_flag(option: Argument) -> Flag:
     help = f"{option.help} May be repeated." if option.kind == list[str] else option.help
     return _flag("Data", option.kind, help, *option.spelling.split())
 
@@ -44,16 +46,16 @@ EXECUTION = {
 }
 
 DataFile = Annotated[
-    Path, Argument(help="LIBSVM, CSV, .npz, Parquet or IDX; or rcv1, covtype, news20.")
+    Path, typer.Argument(help="LIBSVM, CSV, .npz, Parquet or IDX; or rcv1, covtype, news20.")
 ]
 Json = Annotated[bool, Option("--json", help="Print the answer as JSON.")]
 
 
-def _run_flag(option: Declaration) -> Flag:
+def _run_flag(option: Argument) -> Flag:
     return _flag("Run", option.kind, option.help, option.flag)._replace(default=option.default)
 
 
-def _study_flag(option: Declaration) -> Flag:
+def _study_flag(option: Argument) -> Flag:
     """A flag of `compare`. It has no default, so that it overrides a study file only if given."""
     help = option.help
     if option.study_default is not None:

@@ -15,8 +15,9 @@ from parsgd.errors import OptionError, one_of, real_number, whole_number
 from parsgd.lab import specs
 from parsgd.lab.code_identity import code_identity
 from parsgd.schedules import Function, as_schedule
+from parsgd.support.arguments import Argument
 from parsgd.training.launch import check_strategy, count_workers
-from parsgd.training.options import SWEPT, Declaration, Options, plain_epochs
+from parsgd.training.options import SWEPT, Options, plain_epochs
 
 MAX_CONFIGURATIONS = 10_000
 
@@ -114,7 +115,7 @@ def _named(steps: list[Any]) -> list[Any]:
     return steps
 
 
-def _applies(option: Declaration, strategy: Strategy) -> bool:
+def _applies(option: Argument, strategy: Strategy) -> bool:
     if option.applies_to == "shards":
         return strategy.parallel and strategy.in_rounds
     return strategy.parallel or option.applies_to == "all"

@@ -6,29 +6,18 @@ all follow from its declaration. To add one, declare it here and add the keyword
 `parsgd run --help` reads this module, so it must not import NumPy or Numba when it is loaded.
 """
 
-import dataclasses
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from parsgd.errors import OptionError, flag, one_of, real_number, whole_number
+from parsgd.errors import OptionError, flag, one_of
+from parsgd.support.arguments import argument, arguments_of, choice, real, whole
+from parsgd.support.values import Value
 
-# A check gets the option's name and a value, and returns the value in its proper form.
-Check = Callable[[str, Any], Any]
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
 
-
-@dataclasses.dataclass(frozen=True)
-class Declaration:
-    kind: Any  # the type that a flag's text is converted to; None if there is no flag
-    help: str
-    check: Check = lambda name, value: value
-    may_be_none: bool = False
-    spelling: str = ""  # of the flag, if it does not follow from the name
-    is_streamed: bool = True  # whether a file can still be streamed to MPI ranks if it is given
-
-
-def _at_least_zero(name: str, value: Any) -> float:
-    return real_number(name, value, least=0)
+    from parsgd.models import Loss, Model
 
 
 def _dtype(name: str, value: Any) -> Any:
@@ -66,91 +55,112 @@ def _separator(name: str, value: Any) -> Any:
     return check_separator(value)
 
 
-OF_PROBLEM = {
-    "loss": Declaration(str, "squared, logistic, hinge or softmax. By default the labels decide."),
-    "l2": Declaration(
-        float,
-        "The strength of the L2 penalty. For linear models and built-in losses it is 1e-4 by "
+class ProblemOptions(Value):
+    """What `Problem` takes besides the data. `load` takes them too."""
+
+    loss: "str | Loss | None" = argument(
+        default=None,
+        kind=str,
+        help="squared, logistic, hinge or softmax. By default the labels decide.",
+    )
+    l2: float | None = argument(
+        real(least=0),
+        default=None,
+        help="The strength of the L2 penalty. For linear models and built-in losses it is 1e-4 by "
         "default.",
-        _at_least_zero,
-        may_be_none=True,
-    ),
-    "intercept": Declaration(bool, "Whether to fit an intercept. It is on by default.", flag),
-    "l1": Declaration(
-        float,
-        "The strength of an L1 penalty, which sets weights to 0. None by default.",
-        _at_least_zero,
-    ),
-    "model": Declaration(
-        str, "linear, mlp or factorization; the command line takes mlp:hidden=128.", _model
-    ),
-    "sample_weight": Declaration(
-        None,
-        "A weight for each row's loss, and for its part in the figures of a holdout.",
+    )
+    intercept: bool = argument(
+        flag, default=True, help="Whether to fit an intercept. It is on by default."
+    )
+    l1: float = argument(
+        real(least=0),
+        default=0.0,
+        help="The strength of an L1 penalty, which sets weights to 0. None by default.",
+    )
+    model: "str | Model" = argument(
+        _model,
+        default="linear",
+        kind=str,
+        help="linear, mlp or factorization; the command line takes mlp:hidden=128.",
+    )
+    sample_weight: "ArrayLike | None" = argument(
+        default=None,
+        kind=None,
+        help="A weight for each row's loss, and for its part in the figures of a holdout.",
         is_streamed=False,
-    ),
-    "dtype": Declaration(str, "float32 (the default) or float64.", _dtype),
-    "test": Declaration(
-        Path, "Data to measure accuracy or RMSE on: a file, (X, y) or (X, y, sample_weight)."
-    ),
-    "holdout": Declaration(
-        float,
-        "A share of the rows to test on, in place of test data.",
-        lambda name, value: real_number(name, value, above=0, below=1),
-        may_be_none=True,
+    )
+    dtype: "DTypeLike" = argument(
+        _dtype, default="float32", kind=str, help="float32 (the default) or float64."
+    )
+    test: Path | tuple[object, ...] | None = argument(
+        default=None,
+        help="Data to measure accuracy or RMSE on: a file, (X, y) or (X, y, sample_weight).",
+    )
+    holdout: float | None = argument(
+        real(above=0, below=1),
+        default=None,
+        help="A share of the rows to test on, in place of test data.",
         is_streamed=False,
-    ),
-    "standardize": Declaration(
-        bool, "Scale features to variance 1.", flag, spelling="--standardize"
-    ),
-    "categorical": Declaration(list[str], "Columns to one-hot encode.", _columns),
-    "numeric": Declaration(list[str], "Columns in which words count as empty.", _columns),
-    "seed": Declaration(
-        None, "The seed that draws the holdout.", lambda name, value: whole_number(name, value, 0)
-    ),
-    "name": Declaration(None, "What tables and figures call the data.", lambda _, x: str(x)),
-}
+    )
+    standardize: bool = argument(
+        flag, default=False, help="Scale features to variance 1.", spelling="--standardize"
+    )
+    categorical: Sequence[str | int] = argument(
+        _columns, default=(), kind=list[str], help="Columns to one-hot encode."
+    )
+    numeric: Sequence[str | int] = argument(
+        _columns, default=(), kind=list[str], help="Columns in which words count as empty."
+    )
+    seed: int = argument(
+        whole(least=0), default=0, kind=None, help="The seed that draws the holdout."
+    )
+    name: str = argument(
+        lambda _, name: str(name),
+        default="data",
+        kind=None,
+        help="What tables and figures call the data.",
+    )
 
-OF_FILE = {
-    "target": Declaration(
-        str, "The column to predict, by name or position (1 is first, -1 is last)."
-    ),
-    "ignore": Declaration(list[str], "Columns to leave out.", _columns),
-    "format": Declaration(
-        str, "libsvm, csv, npz, parquet or idx. By default it is detected.", _format, True
-    ),
-    "separator": Declaration(
-        str,
-        "What separates cells, such as ';' or tab. By default it is detected.",
+
+class FileOptions(Value):
+    """What only `load` takes."""
+
+    target: str | int | None = argument(
+        default=None, help="The column to predict, by name or position (1 is first, -1 is last)."
+    )
+    ignore: Sequence[str | int] = argument(
+        _columns, default=(), kind=list[str], help="Columns to leave out."
+    )
+    format: str | None = argument(
+        _format, default=None, help="libsvm, csv, npz, parquet or idx. By default it is detected."
+    )
+    separator: str | None = argument(
         _separator,
-        may_be_none=True,
+        default=None,
+        help="What separates cells, such as ';' or tab. By default it is detected.",
         is_streamed=False,
-    ),
-    "header": Declaration(
-        bool, "Whether a table starts with its names. By default it is detected.", flag, True
-    ),
-    "decimal": Declaration(
-        str,
-        "A table's decimal mark. By default it is detected.",
-        lambda name, value: one_of(name, value, ".,"),
-        may_be_none=True,
-    ),
-    "zero_based": Declaration(
-        bool,
-        "Whether LIBSVM indices start at 0, if that is known.",
+    )
+    header: bool | None = argument(
+        flag, default=None, help="Whether a table starts with its names. By default it is detected."
+    )
+    decimal: str | None = argument(
+        choice(".", ","), default=None, help="A table's decimal mark. By default it is detected."
+    )
+    zero_based: bool | None = argument(
         flag,
-        may_be_none=True,
+        default=None,
+        help="Whether LIBSVM indices start at 0, if that is known.",
         spelling="--zero-based/--one-based",
-    ),
-}
+    )
 
+
+OF_PROBLEM, OF_FILE = arguments_of(ProblemOptions), arguments_of(FileOptions)
 DECLARATIONS = OF_PROBLEM | OF_FILE
 
 
-def checked(**given: Any) -> dict[str, Any]:
-    """The options in their proper form."""
-    for name, value in given.items():
-        option = DECLARATIONS[one_of("option", name, DECLARATIONS)]
-        if value is not None or not option.may_be_none:
-            given[name] = option.check(name, value)
-    return given
+def checked(**given: object) -> dict[str, Any]:
+    """Some of the options, in their proper form."""
+    return {
+        name: DECLARATIONS[one_of("option", name, DECLARATIONS)].checked(value)
+        for name, value in given.items()
+    }

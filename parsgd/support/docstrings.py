@@ -2,10 +2,11 @@
 
 import textwrap
 from collections.abc import Mapping
-from typing import Any
+
+from parsgd.support.arguments import Argument
 
 
-def describe_options(owner: Any, declarations: Mapping[str, Any]) -> None:
+def describe_options(owner: object, declarations: Mapping[str, Argument]) -> None:
     """Replace the line `{options}` with each declaration's `help`."""
     if not owner.__doc__:  # as under python -OO
         return

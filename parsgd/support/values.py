@@ -8,11 +8,12 @@ import sys
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 from parsgd.errors import OptionError, one_of
+from parsgd.support.arguments import argument, arguments_of
 
 Kind = TypeVar("Kind")
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field, argument))
 class _Frozen:
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
@@ -23,11 +24,15 @@ class _Frozen:
 class Value(_Frozen):
     """A frozen dataclass whose `repr` is the call that makes it, without the default arguments.
 
-    The annotated class attributes of a subclass become its arguments.
+    The annotated class attributes of a subclass become its arguments. `argument` gives one a check.
     """
 
     def __post_init__(self) -> None:
-        """Override to check the arguments."""
+        """Check each argument. Extend this to check them against each other."""
+        for name, declared in arguments_of(type(self)).items():
+            proper = declared.checked(getattr(self, name))
+            if declared.converts:
+                object.__setattr__(self, name, proper)
 
     def __repr__(self) -> str:
         fields = sorted(dataclasses.fields(self), key=lambda field: bool(field.kw_only))
