@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from parsgd.errors import OptionError, flag, real_number, whole_number
+from parsgd.errors import OptionError, flag, real_number
 from parsgd.kernels.curve import Curve, fill_steps
+from parsgd.support.arguments import argument, real, whole
 from parsgd.support.values import Value
 
 __all__ = [
@@ -43,10 +44,6 @@ class RunFacts:
 class Schedule(Value):
     """The base of the schedules below."""
 
-    def __post_init__(self) -> None:
-        if hasattr(self, "step"):
-            real_number("step", self.step, above=0)
-
     def curve(self, run: RunFacts) -> Curve:
         raise NotImplementedError
 
@@ -68,7 +65,7 @@ class Schedule(Value):
 class Constant(Schedule):
     """The same step throughout."""
 
-    step: float
+    step: float = argument(real(above=0))
 
     def curve(self, run: RunFacts) -> Curve:
         return Curve(float(self.step))
@@ -77,14 +74,9 @@ class Constant(Schedule):
 class InverseTime(Schedule):
     """step / (1 + t / epochs) ** power."""
 
-    step: float
-    epochs: float = 1.0
-    power: float = 1.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        real_number("epochs", self.epochs, above=0)
-        real_number("power", self.power, above=0)
+    step: float = argument(real(above=0))
+    epochs: float = argument(real(above=0), default=1.0)
+    power: float = argument(real(above=0), default=1.0)
 
     def curve(self, run: RunFacts) -> Curve:
         return Curve(float(self.step), slowing=1 / self.epochs, power=float(self.power))
@@ -93,12 +85,8 @@ class InverseTime(Schedule):
 class EpochDecay(Schedule):
     """The step is multiplied by `factor` after each epoch, as in the Hogwild paper."""
 
-    step: float
-    factor: float = 0.9
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        real_number("factor", self.factor, above=0, most=1)
+    step: float = argument(real(above=0))
+    factor: float = argument(real(above=0, most=1), default=0.9)
 
     def curve(self, run: RunFacts) -> Curve:
         return Curve(float(self.step), factor=float(self.factor))
@@ -107,7 +95,7 @@ class EpochDecay(Schedule):
 class Quadratic(Schedule):
     """step · (1 − progress)², which reaches 0 at the end of the last epoch."""
 
-    step: float
+    step: float = argument(real(above=0))
 
     def curve(self, run: RunFacts) -> Curve:
         return Curve(float(self.step), ending=1 / run.epochs)
@@ -116,7 +104,7 @@ class Quadratic(Schedule):
 class Cosine(Schedule):
     """Half a wave of a cosine, from `step` at the start to `end` at the end of the run."""
 
-    step: float
+    step: float = argument(real(above=0))
     end: float = 0
 
     def __post_init__(self) -> None:
@@ -176,14 +164,9 @@ class Auto(Schedule):
     the same. `precondition=False` trains on the data as it is.
     """
 
-    scale: float = 1.0
-    horizon: bool = True
-    precondition: bool = True
-
-    def __post_init__(self) -> None:
-        real_number("scale", self.scale, above=0)
-        flag("horizon", self.horizon)
-        flag("precondition", self.precondition)
+    scale: float = argument(real(above=0), default=1.0)
+    horizon: bool = argument(flag, default=True)
+    precondition: bool = argument(flag, default=True)
 
     def automatic(self) -> "Auto":
         return self
@@ -195,18 +178,18 @@ class Auto(Schedule):
         return (Quadratic if self.horizon and run.has_horizon else InverseTime)(step).curve(run)
 
 
+def _warmed(name: str, given: object) -> object:
+    """A function is kept as a schedule, whose `repr` has no address."""
+    schedule = as_schedule(given)
+    return schedule if isinstance(schedule, Function) else given
+
+
 class Warmup(Schedule):
     """Another schedule, ramped up from `start` times its value over the first `epochs`."""
 
-    schedule: Schedule | float | str = "auto"
-    epochs: float = 1.0
-    start: float = 0.0
-
-    def __post_init__(self) -> None:
-        if isinstance(inner := as_schedule(self.schedule), Function):  # its repr has no address
-            object.__setattr__(self, "schedule", inner)
-        real_number("epochs", self.epochs, above=0)
-        real_number("start", self.start, least=0, most=1)
+    schedule: Schedule | float | str = argument(_warmed, default="auto", converts=True)
+    epochs: float = argument(real(above=0), default=1.0)
+    start: float = argument(real(least=0, most=1), default=0.0)
 
     def automatic(self) -> Auto | None:
         return as_schedule(self.schedule).automatic()
@@ -216,21 +199,20 @@ class Warmup(Schedule):
         return curve._replace(warming=1 / self.epochs, cold=float(self.start))
 
 
+def _scalable(name: str, given: object) -> None:
+    if isinstance(as_schedule(given), Auto):
+        raise OptionError("'auto' allows for the batch size already; give a number")
+
+
 class LinearScaling(Schedule):
     """`schedule` suits batches of `batch_size`. A batch k times as large gets k times the step.
 
     The step rises to that value over the first `warmup` epochs, as in Goyal et al. (2017).
     """
 
-    schedule: Schedule | float
-    batch_size: int = 1
-    warmup: float = 5.0
-
-    def __post_init__(self) -> None:
-        if isinstance(as_schedule(self.schedule), Auto):
-            raise OptionError("'auto' allows for the batch size already; give a number")
-        whole_number("batch_size", self.batch_size)
-        real_number("warmup", self.warmup, least=0)
+    schedule: Schedule | float = argument(_scalable)
+    batch_size: int = argument(whole(), default=1)
+    warmup: float = argument(real(least=0), default=5.0)
 
     def curve(self, run: RunFacts) -> Curve:
         curve, k = as_schedule(self.schedule).curve(run), run.batch / self.batch_size

@@ -4,9 +4,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from parsgd.engine.rounds.compression import Combine, Compressor
-from parsgd.errors import whole_number
 from parsgd.kernels.compiler import Array
 from parsgd.models.base import Layout
+from parsgd.support.arguments import argument, whole
 
 
 class PowerSGD(Compressor):
@@ -21,12 +21,9 @@ class PowerSGD(Compressor):
     Vogels, Karimireddy and Jaggi (2019).
     """
 
-    rank: int = 2
+    rank: int = argument(whole(), default=2)
 
     command: ClassVar[str] = "powersgd"
-
-    def __post_init__(self) -> None:
-        whole_number("rank", self.rank)
 
     def start(self, layout: Layout, rng: np.random.Generator) -> "_Factors":
         return _Factors(self.rank, layout, rng)

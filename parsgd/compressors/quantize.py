@@ -3,8 +3,8 @@ from typing import Any
 import numpy as np
 
 from parsgd.engine.rounds.compression import Compressor
-from parsgd.errors import whole_number
 from parsgd.kernels.compiler import Array
+from parsgd.support.arguments import argument, whole
 
 BUCKET = 512
 
@@ -19,10 +19,7 @@ class Quantize(Compressor):
     Alistarh et al. (2017).
     """
 
-    bits: int
-
-    def __post_init__(self) -> None:
-        whole_number("bits", self.bits, most=16)
+    bits: int = argument(whole(most=16))
 
     @property
     def lag(self) -> float:

@@ -4,8 +4,8 @@ import numpy as np
 
 from parsgd.compressors.top_k import entries_kept
 from parsgd.engine.rounds.compression import Compressor
-from parsgd.errors import real_number
 from parsgd.kernels.compiler import Array
+from parsgd.support.arguments import argument, real
 
 
 def _chosen(seed: int, size: int, k: int) -> Array:
@@ -20,10 +20,7 @@ class RandomK(Compressor):
     Stich, Cordonnier and Jaggi (2018).
     """
 
-    share: float
-
-    def __post_init__(self) -> None:
-        real_number("share", self.share, above=0, most=1)
+    share: float = argument(real(above=0, most=1))
 
     def encode(self, update: Array, rng: np.random.Generator) -> Any:
         seed, k = int(rng.integers(2**63)), entries_kept(self.share, update.size)

@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from parsgd.errors import whole_number
 from parsgd.kernels.compiler import Array, Index, Real, u64
 from parsgd.kernels.intrinsics import items_per_line, like
 from parsgd.kernels.vectors import dot_and_copy
 from parsgd.models.base import Data, Model, Sizes
+from parsgd.support.arguments import argument, whole
 
 
 class Factorization(Model):
@@ -22,14 +22,11 @@ class Factorization(Model):
     side. Last comes the sum of the squared factors.
     """
 
-    factors: int = 32
+    factors: int = argument(whole(), default=32)
 
     caps_steps: ClassVar[bool] = True
     renumbers: ClassVar[bool] = True
     target_exponents: ClassVar[dict[str, float]] = {"weights": 0.5, "biases": 1}
-
-    def __post_init__(self) -> None:
-        whole_number("factors", self.factors)
 
     def bias_unit(self) -> float:
         """What a rating gains for each 1 in the place of a bias."""

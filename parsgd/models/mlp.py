@@ -4,11 +4,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from parsgd.errors import whole_number
 from parsgd.kernels.compiler import Array, Index, u64
 from parsgd.kernels.intrinsics import like
 from parsgd.models.base import Data, Model, Sizes
 from parsgd.models.layer import add_scaled, as_matrix, dot, layer_counts, project, spread
+from parsgd.support.arguments import argument, whole
 
 
 class MLP(Model):
@@ -18,7 +18,7 @@ class MLP(Model):
     values, and their slopes.
     """
 
-    hidden: int = 64
+    hidden: int = argument(whole(), default=64)
 
     renumbers: ClassVar[bool] = True
     target_exponents: ClassVar[dict[str, float]] = {
@@ -28,9 +28,6 @@ class MLP(Model):
         "output_weights": 0.5,
         "intercept": 1,
     }
-
-    def __post_init__(self) -> None:
-        whole_number("hidden", self.hidden)
 
     def starts(self, data: Data) -> tuple[int, int]:
         """Where V and W begin."""

@@ -7,11 +7,12 @@ import numpy as np
 
 from parsgd.data import labels
 from parsgd.data.reading import read_column
-from parsgd.errors import DataError, OptionError, real_number
+from parsgd.errors import DataError, OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.sampling import owners
 from parsgd.problem.problem import Problem
 from parsgd.problem.rows.division import Shards
+from parsgd.support.arguments import argument, real
 from parsgd.support.values import Value
 
 EVEN = ("random", "label")
@@ -25,10 +26,7 @@ class Dirichlet(Value):
     targets, each tenth of the rows by target is a class. Every shard gets at least one row.
     """
 
-    alpha: float
-
-    def __post_init__(self) -> None:
-        real_number("alpha", self.alpha, above=0)
+    alpha: float = argument(real(above=0))
 
     def owners(self, classes: Array, workers: int, seed: int) -> Array:
         rng, owner = np.random.default_rng([seed, 5]), np.empty(classes.size, np.int64)

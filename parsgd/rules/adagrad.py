@@ -2,10 +2,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from parsgd.errors import real_number
 from parsgd.kernels.compiler import Index, Real
 from parsgd.kernels.intrinsics import like
 from parsgd.rules.base import Rule
+from parsgd.support.arguments import argument, real
 
 
 class Adagrad(Rule):
@@ -14,13 +14,9 @@ class Adagrad(Rule):
     Duchi, Hazan and Singer (2011).
     """
 
-    epsilon: float = 1e-8
+    epsilon: float = argument(real(least=1e-30), default=1e-8)
 
     slots: ClassVar[int] = 1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        real_number("epsilon", self.epsilon, least=1e-30)
 
     def direction(self, state: Any, j: Index, gradient: Real) -> tuple[Real, Real]:
         squares = state.get(0, j) + gradient * gradient

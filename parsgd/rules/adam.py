@@ -2,10 +2,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from parsgd.errors import real_number
 from parsgd.kernels.compiler import Index, Real, inline
 from parsgd.kernels.intrinsics import like
 from parsgd.rules.base import Rule
+from parsgd.support.arguments import argument, real
 
 
 @inline
@@ -26,17 +26,11 @@ class Adam(Rule):
     Kingma and Ba (2015).
     """
 
-    beta1: float = 0.9
-    beta2: float = 0.999
-    epsilon: float = 1e-8
+    beta1: float = argument(real(least=0, most=1 - 1e-6), default=0.9)
+    beta2: float = argument(real(least=0, most=1 - 1e-6), default=0.999)
+    epsilon: float = argument(real(least=1e-30), default=1e-8)
 
     slots: ClassVar[int] = 4
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        real_number("beta1", self.beta1, least=0, most=1 - 1e-6)
-        real_number("beta2", self.beta2, least=0, most=1 - 1e-6)
-        real_number("epsilon", self.epsilon, least=1e-30)
 
     def direction(self, state: Any, j: Index, gradient: Real) -> tuple[Real, Real]:
         return self.moments(state, j, gradient)

@@ -1,8 +1,8 @@
 from typing import Any, ClassVar
 
-from parsgd.errors import real_number
 from parsgd.kernels.compiler import Index, Real
 from parsgd.rules.adam import Adam
+from parsgd.support.arguments import argument, real
 
 
 class AdamW(Adam):
@@ -14,13 +14,9 @@ class AdamW(Adam):
     Loshchilov and Hutter (2019).
     """
 
-    weight_decay: float = 0.01
+    weight_decay: float = argument(real(least=0), default=0.01)
 
     command: ClassVar[str] = "adamw"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        real_number("weight_decay", self.weight_decay, least=0)
 
     def direction(self, state: Any, j: Index, gradient: Real) -> tuple[Real, Real]:
         mean, factor = self.moments(state, j, gradient)

@@ -1,12 +1,12 @@
 """The interface of an update rule."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 from parsgd.errors import real_number
 from parsgd.kernels.compiler import Array, Index, Real, methods, u64
 from parsgd.kernels.parts import NOT_COMPILED, Part
+from parsgd.support.arguments import argument, real
 
 
 @methods
@@ -31,7 +31,7 @@ class Rule(Part):
     With `clip`, a batch's mean gradient is first shortened to that norm, if it is longer.
     """
 
-    clip: float | None = dataclasses.field(default=None, kw_only=True, metadata=NOT_COMPILED)
+    clip: float | None = argument(real(above=0), default=None, kw_only=True, metadata=NOT_COMPILED)
 
     # How many numbers the rule keeps per coordinate. They start at 0, and are accessed with
     # `state.get(slot, j)`, `state.set` and `state.add`.
@@ -59,9 +59,6 @@ class Rule(Part):
         cls.sees_rows = cls.begin_row is not Rule.begin_row
         cls.sees_updates = cls.begin_update is not Rule.begin_update
         cls.has_damping = cls.damping is not Rule.damping
-
-    def __post_init__(self) -> None:
-        _ = self.largest_norm
 
     @property
     def largest_norm(self) -> float | None:

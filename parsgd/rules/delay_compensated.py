@@ -1,9 +1,9 @@
 from typing import Any, ClassVar
 
-from parsgd.errors import real_number
 from parsgd.kernels.compiler import Index, Real
 from parsgd.kernels.intrinsics import like
 from parsgd.rules.base import Rule
+from parsgd.support.arguments import argument, real
 
 
 class DelayCompensated(Rule):
@@ -15,13 +15,9 @@ class DelayCompensated(Rule):
     Zheng et al. (2017).
     """
 
-    strength: float = 1.0
+    strength: float = argument(real(least=0), default=1.0)
 
     remembers_weights: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        real_number("strength", self.strength, least=0)
 
     def direction(self, state: Any, j: Index, gradient: Real) -> tuple[Real, Real]:
         moved = state.weight(j) - state.weight_as_read(j)

@@ -1,22 +1,18 @@
 from typing import Any, ClassVar
 
-from parsgd.errors import real_number
 from parsgd.kernels.compiler import Index, Real
 from parsgd.kernels.intrinsics import like
 from parsgd.rules.base import Rule
+from parsgd.support.arguments import argument, real
 
 
 class Momentum(Rule):
     """Polyak's heavy ball: v ← beta·v + g, w ← w − step·v."""
 
-    beta: float = 0.9
+    beta: float = argument(real(least=0, below=1), default=0.9)
 
     slots: ClassVar[int] = 1
     moves_every_weight: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        real_number("beta", self.beta, least=0, below=1)
 
     def direction(self, state: Any, j: Index, gradient: Real) -> tuple[Real, Real]:
         velocity = self.beta * state.get(0, j) + gradient

@@ -1,8 +1,8 @@
 from typing import Any, ClassVar
 
-from parsgd.errors import whole_number
 from parsgd.kernels.compiler import Array, Index, Real
 from parsgd.rules.base import Rule
+from parsgd.support.arguments import argument, whole
 
 
 class SVRG(Rule):
@@ -15,16 +15,12 @@ class SVRG(Rule):
     Johnson and Zhang (2013), in the sparse form of Mania et al. (2017).
     """
 
-    epochs: int = 2
+    epochs: int = argument(whole(), default=2)
 
     slots: ClassVar[int] = 1
     remembers_rows: ClassVar[bool] = True
     idle_epochs: ClassVar[int] = 1
     decays: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        whole_number("epochs", self.epochs)
 
     def takes_snapshot(self, state: Any) -> bool:
         return state.epoch() % (self.epochs + 1) == 0

@@ -1,7 +1,6 @@
 """Any optimiser of `torch.optim` as a rule."""
 
 import copy
-import dataclasses
 import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -10,6 +9,15 @@ from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.parts import NOT_COMPILED
 from parsgd.rules.base import Rule
+from parsgd.support.arguments import argument
+
+
+def _maker(name: str, given: object) -> None:
+    if not callable(given) or inspect.isclass(given):
+        raise OptionError(
+            "TorchOptimizer needs a function that makes the optimiser, such as "
+            f"lambda module: torch.optim.AdamW(module.parameters(), 1e-3), not {given!r}"
+        )
 
 
 class TorchOptimizer(Rule):
@@ -19,17 +27,9 @@ class TorchOptimizer(Rule):
     the first group, and the others keep their ratio to it. "auto" is the optimiser's own rate.
     """
 
-    make: Callable[[Any], Any] = dataclasses.field(metadata=NOT_COMPILED)
+    make: Callable[[Any], Any] = argument(_maker, metadata=NOT_COMPILED)
 
     in_python: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not callable(self.make) or inspect.isclass(self.make):
-            raise OptionError(
-                "TorchOptimizer needs a function that makes the optimiser, such as "
-                f"lambda module: torch.optim.AdamW(module.parameters(), 1e-3), not {self.make!r}"
-            )
 
     def __repr__(self) -> str:
         clip = "" if self.clip is None else f", clip={self.clip!r}"

@@ -1,4 +1,3 @@
-import dataclasses
 from typing import Any
 
 from parsgd.engine.facts import Curvature, Facts
@@ -7,8 +6,9 @@ from parsgd.engine.rounds.compression import Compressor, check_compressor
 from parsgd.engine.rounds.server import Server
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
-from parsgd.errors import OptionError, number_or_word, whole_number
+from parsgd.errors import OptionError
 from parsgd.steps import periods
+from parsgd.support.arguments import argument, whole, whole_or
 
 
 class BackupWorkers(RoundStrategy):
@@ -20,14 +20,9 @@ class BackupWorkers(RoundStrategy):
     Chen, Monga, Bengio and Jozefowicz (2016).
     """
 
-    backups: int = 1
-    batch_size: int | str = "auto"
-    compress: Compressor | None = dataclasses.field(default=None, kw_only=True)
-
-    def __post_init__(self) -> None:
-        check_compressor(self.compress)
-        whole_number("backups", self.backups, 0)
-        number_or_word("batch_size", self.batch_size, "auto", "tune")
+    backups: int = argument(whole(least=0), default=1)
+    batch_size: int | str = argument(whole_or("auto", "tune"), default="auto")
+    compress: Compressor | None = argument(check_compressor, default=None, kw_only=True)
 
     async def work(self, worker: Worker) -> None:
         while order := await worker.receive(worker.server):

@@ -1,4 +1,3 @@
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,8 @@ from parsgd.engine.rounds.compression import Compressor, check_compressor
 from parsgd.engine.rounds.server import Server
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
-from parsgd.errors import number_or_word, real_number
 from parsgd.steps import periods
+from parsgd.support.arguments import argument, real_or, whole_or
 
 
 class ElasticAveraging(RoundStrategy):
@@ -22,17 +21,10 @@ class ElasticAveraging(RoundStrategy):
     Zhang, Choromanska and LeCun (2015).
     """
 
-    local_steps: int | str = "auto"
-    alpha: float | str = "auto"
-    batch_size: int = 1
-    compress: Compressor | None = dataclasses.field(default=None, kw_only=True)
-
-    def __post_init__(self) -> None:
-        check_compressor(self.compress)
-        number_or_word("local_steps", self.local_steps, "auto", "tune")
-        number_or_word("batch_size", self.batch_size, "tune")
-        if self.alpha != "auto":
-            real_number("alpha", self.alpha, above=0, below=1)
+    local_steps: int | str = argument(whole_or("auto", "tune"), default="auto")
+    alpha: float | str = argument(real_or("auto", above=0, below=1), default="auto")
+    batch_size: int = argument(whole_or("tune"), default=1)
+    compress: Compressor | None = argument(check_compressor, default=None, kw_only=True)
 
     async def work(self, worker: Worker) -> None:
         while True:

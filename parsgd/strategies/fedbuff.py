@@ -1,4 +1,3 @@
-import dataclasses
 import math
 from typing import ClassVar
 
@@ -10,8 +9,8 @@ from parsgd.engine.rounds.compression import Compressor, check_compressor
 from parsgd.engine.rounds.server import Server
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
-from parsgd.errors import number_or_word, real_number, whole_number
 from parsgd.steps import merging
+from parsgd.support.arguments import argument, real, whole, whole_or
 
 
 class FedBuff(RoundStrategy):
@@ -25,20 +24,13 @@ class FedBuff(RoundStrategy):
     Nguyen et al. (2022).
     """
 
-    buffer: int = 10
-    local_steps: int | str = "auto"
-    batch_size: int = 1
-    server_step: float = dataclasses.field(default=1, kw_only=True)
-    compress: Compressor | None = dataclasses.field(default=None, kw_only=True)
+    buffer: int = argument(whole(), default=10)
+    local_steps: int | str = argument(whole_or("auto", "tune"), default="auto")
+    batch_size: int = argument(whole_or("tune"), default=1)
+    server_step: float = argument(real(above=0), default=1, kw_only=True)
+    compress: Compressor | None = argument(check_compressor, default=None, kw_only=True)
 
     command: ClassVar[str] = "fedbuff"
-
-    def __post_init__(self) -> None:
-        whole_number("buffer", self.buffer)
-        number_or_word("local_steps", self.local_steps, "auto", "tune")
-        number_or_word("batch_size", self.batch_size, "tune")
-        real_number("server_step", self.server_step, above=0)
-        check_compressor(self.compress)
 
     async def work(self, worker: Worker) -> None:
         w = worker.weights

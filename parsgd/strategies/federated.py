@@ -1,4 +1,3 @@
-import dataclasses
 from collections.abc import AsyncIterator
 from typing import Any, ClassVar
 
@@ -10,9 +9,15 @@ from parsgd.engine.rounds.compression import Compressor, check_compressor
 from parsgd.engine.rounds.server import Server
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
-from parsgd.errors import OptionError, number_or_word, real_number
+from parsgd.errors import OptionError
 from parsgd.rules import SGD, Rule
 from parsgd.steps import merging, periods
+from parsgd.support.arguments import argument, real, real_or, whole_or
+
+
+def _server_rule(name: str, given: object) -> None:
+    if not isinstance(given, Rule):
+        raise OptionError(f"{name} must be a rule such as Adam(), not {given!r}")
 
 
 class Federated(RoundStrategy):
@@ -28,30 +33,16 @@ class Federated(RoundStrategy):
     McMahan et al. (2017); Li et al. (2020); Reddi et al. (2021).
     """
 
-    clients: int | str = "all"
-    local_steps: int | str = "auto"
-    batch_size: int = 1
-    proximal: float = 0
-    compress: Compressor | None = dataclasses.field(default=None, kw_only=True)
-    server_rule: Rule | None = dataclasses.field(default=None, kw_only=True)
-    server_step: float | str = dataclasses.field(default="auto", kw_only=True)
-    dropout: float = dataclasses.field(default=0, kw_only=True)
+    clients: int | str = argument(whole_or("all"), default="all")
+    local_steps: int | str = argument(whole_or("auto", "tune"), default="auto")
+    batch_size: int = argument(whole_or("tune"), default=1)
+    proximal: float = argument(real(least=0), default=0)
+    compress: Compressor | None = argument(check_compressor, default=None, kw_only=True)
+    server_rule: Rule | None = argument(_server_rule, default=None, kw_only=True)
+    server_step: float | str = argument(real_or("auto", above=0), default="auto", kw_only=True)
+    dropout: float = argument(real(least=0, below=1), default=0, kw_only=True)
 
     weighs_shards: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        number_or_word("clients", self.clients, "all")
-        number_or_word("local_steps", self.local_steps, "auto", "tune")
-        number_or_word("batch_size", self.batch_size, "tune")
-        real_number("proximal", self.proximal, least=0)
-        check_compressor(self.compress)
-        real_number("dropout", self.dropout, least=0, below=1)
-        if self.server_step != "auto":
-            real_number("server_step", self.server_step, above=0)
-        if not isinstance(self.server_rule, Rule | None):
-            raise OptionError(
-                f"server_rule must be a rule such as Adam(), not {self.server_rule!r}"
-            )
 
     async def work(self, worker: Worker) -> None:
         w = worker.weights

@@ -2,8 +2,9 @@ from parsgd.engine.facts import Facts
 from parsgd.engine.plan import Access
 from parsgd.engine.samples.strategy import SampleStrategy
 from parsgd.engine.samples.task import Task
-from parsgd.errors import flag, number_or_word
+from parsgd.errors import flag
 from parsgd.kernels.compiler import kernel
+from parsgd.support.arguments import argument, whole_or
 
 
 @kernel
@@ -24,12 +25,8 @@ class Hogwild(SampleStrategy):
     Niu, Recht, Ré and Wright (2011).
     """
 
-    atomic: bool = False
-    batch_size: int = 1
-
-    def __post_init__(self) -> None:
-        number_or_word("batch_size", self.batch_size, "tune")
-        flag("atomic", self.atomic)
+    atomic: bool = argument(flag, default=False)
+    batch_size: int = argument(whole_or("tune"), default=1)
 
     def access(self, job: Facts) -> Access:
         return Access(atomic=self.atomic, scalable=True, batch_size=self.batch_size)

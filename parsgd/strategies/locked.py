@@ -3,9 +3,10 @@ from parsgd.engine.job import Job, Variables
 from parsgd.engine.plan import Access
 from parsgd.engine.samples.strategy import SampleStrategy
 from parsgd.engine.samples.task import Task
-from parsgd.errors import flag, number_or_word
+from parsgd.errors import flag
 from parsgd.kernels.compiler import kernel
 from parsgd.kernels.locks import Lock, Zeros
+from parsgd.support.arguments import argument, whole_or
 
 
 @kernel
@@ -29,12 +30,8 @@ class Locked(SampleStrategy):
     computes at a time.
     """
 
-    reads: bool = False
-    batch_size: int = 1
-
-    def __post_init__(self) -> None:
-        number_or_word("batch_size", self.batch_size, "tune")
-        flag("reads", self.reads)
+    reads: bool = argument(flag, default=False)
+    batch_size: int = argument(whole_or("tune"), default=1)
 
     def access(self, job: Facts) -> Access:
         return Access(

@@ -4,9 +4,9 @@ from parsgd.engine.plan import Access, Plan
 from parsgd.engine.samples.coordination import Queue
 from parsgd.engine.samples.strategy import SampleStrategy
 from parsgd.engine.samples.task import Task
-from parsgd.errors import number_or_word, whole_number
 from parsgd.kernels.compiler import kernel
 from parsgd.kernels.locks import Lock, Zeros
+from parsgd.support.arguments import argument, whole_or
 
 
 @kernel
@@ -40,13 +40,8 @@ class Master(SampleStrategy):
     that number. "auto" is twice the number of workers, and at least 8.
     """
 
-    in_flight: int | str = "auto"
-    batch_size: int = 1
-
-    def __post_init__(self) -> None:
-        number_or_word("batch_size", self.batch_size, "tune")
-        if self.in_flight != "auto":
-            whole_number("in_flight", self.in_flight, most=1 << 16)
+    in_flight: int | str = argument(whole_or("auto", most=1 << 16), default="auto")
+    batch_size: int = argument(whole_or("tune"), default=1)
 
     def share(self, job: Job, variables: Variables, zeros: Zeros) -> tuple[Queue, Lock]:
         return Queue.create(zeros, job, job.plan.access.in_flight), Lock.create(zeros)

@@ -1,4 +1,3 @@
-import dataclasses
 import math
 from typing import ClassVar
 
@@ -9,9 +8,10 @@ from parsgd.engine.plan import Plan
 from parsgd.engine.rounds.compression import Compressor, check_compressor
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
-from parsgd.errors import OptionError, number_or_word, real_number
+from parsgd.errors import OptionError
 from parsgd.steps import periods
 from parsgd.strategies.synchronous import train_and_average
+from parsgd.support.arguments import argument, real, whole_or
 
 
 class OuterMomentum(RoundStrategy):
@@ -21,20 +21,13 @@ class OuterMomentum(RoundStrategy):
     (Wang et al. 2020), and `DiLoCo` is this with other defaults.
     """
 
-    local_steps: int | str = "auto"
-    batch_size: int = 1
-    momentum: float = 0.5
-    outer_step: float = 1.0
-    compress: Compressor | None = dataclasses.field(default=None, kw_only=True)
+    local_steps: int | str = argument(whole_or("auto", "tune"), default="auto")
+    batch_size: int = argument(whole_or("tune"), default=1)
+    momentum: float = argument(real(least=0, below=1), default=0.5)
+    outer_step: float = argument(real(above=0), default=1.0)
+    compress: Compressor | None = argument(check_compressor, default=None, kw_only=True)
 
     weighs_shards: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        check_compressor(self.compress)
-        number_or_word("local_steps", self.local_steps, "auto", "tune")
-        number_or_word("batch_size", self.batch_size, "tune")
-        real_number("momentum", self.momentum, least=0, below=1)
-        real_number("outer_step", self.outer_step, above=0)
 
     async def work(self, worker: Worker) -> None:
         w, velocity = worker.weights, np.zeros_like(worker.weights)

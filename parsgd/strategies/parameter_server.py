@@ -7,8 +7,8 @@ from parsgd.engine.rounds.compression import Compressor, check_compressor
 from parsgd.engine.rounds.server import Server
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
-from parsgd.errors import number_or_word, whole_number
 from parsgd.steps import periods
+from parsgd.support.arguments import argument, whole, whole_or
 
 
 class ParameterServer(RoundStrategy):
@@ -18,15 +18,9 @@ class ParameterServer(RoundStrategy):
     more than `bound` batches ahead of the slowest waits (stale synchronous; Ho et al. 2013).
     """
 
-    batch_size: int | str = "auto"
-    bound: int | None = None
-    compress: Compressor | None = dataclasses.field(default=None, kw_only=True)
-
-    def __post_init__(self) -> None:
-        check_compressor(self.compress)
-        number_or_word("batch_size", self.batch_size, "auto", "tune")
-        if self.bound is not None:
-            whole_number("bound", self.bound, 0)
+    batch_size: int | str = argument(whole_or("auto", "tune"), default="auto")
+    bound: int | None = argument(whole(least=0), default=None)
+    compress: Compressor | None = argument(check_compressor, default=None, kw_only=True)
 
     async def work(self, worker: Worker) -> None:
         while order := await worker.receive(worker.server):

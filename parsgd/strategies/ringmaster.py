@@ -1,4 +1,3 @@
-import dataclasses
 from typing import Any
 
 from parsgd.engine.facts import Curvature, Facts
@@ -7,8 +6,9 @@ from parsgd.engine.rounds.compression import Compressor, check_compressor
 from parsgd.engine.rounds.server import Server
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
-from parsgd.errors import OptionError, number_or_word, whole_number
+from parsgd.errors import OptionError
 from parsgd.strategies.parameter_server import plan_stale_gradients
+from parsgd.support.arguments import argument, whole, whole_or
 
 
 class Ringmaster(RoundStrategy):
@@ -21,15 +21,9 @@ class Ringmaster(RoundStrategy):
     Maranjyan, Tyurin and Richtárik (2025).
     """
 
-    threshold: int | None = None
-    batch_size: int | str = "auto"
-    compress: Compressor | None = dataclasses.field(default=None, kw_only=True)
-
-    def __post_init__(self) -> None:
-        check_compressor(self.compress)
-        number_or_word("batch_size", self.batch_size, "auto", "tune")
-        if self.threshold is not None:
-            whole_number("threshold", self.threshold)
+    threshold: int | None = argument(whole(), default=None)
+    batch_size: int | str = argument(whole_or("auto", "tune"), default="auto")
+    compress: Compressor | None = argument(check_compressor, default=None, kw_only=True)
 
     async def work(self, worker: Worker) -> None:
         while order := await worker.receive(worker.server):

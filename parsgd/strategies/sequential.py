@@ -4,18 +4,15 @@ from parsgd.engine.facts import Curvature, Facts
 from parsgd.engine.plan import Plan
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
-from parsgd.errors import number_or_word
+from parsgd.support.arguments import argument, whole_or
 
 
 class Sequential(RoundStrategy):
     """One worker, one row or mini-batch at a time. The baseline for every speed-up."""
 
-    batch_size: int = 1
+    batch_size: int = argument(whole_or("tune"), default=1)
 
     parallel: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        number_or_word("batch_size", self.batch_size, "tune")
 
     async def work(self, worker: Worker) -> None:
         await worker.train()

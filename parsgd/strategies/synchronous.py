@@ -1,4 +1,3 @@
-import dataclasses
 from typing import ClassVar
 
 import numpy as np
@@ -8,8 +7,8 @@ from parsgd.engine.plan import Plan
 from parsgd.engine.rounds.compression import Compressor, check_compressor
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
-from parsgd.errors import number_or_word, one_of
 from parsgd.steps import merging
+from parsgd.support.arguments import argument, choice, whole_or
 
 
 class Synchronous(RoundStrategy):
@@ -20,18 +19,12 @@ class Synchronous(RoundStrategy):
     at the end: the one-shot averaging of Zinkevich, Weimer, Smola and Li (2010).
     """
 
-    local_steps: int | str = "auto"
-    batch_size: int = 1
-    merge: str = "average"
-    compress: Compressor | None = dataclasses.field(default=None, kw_only=True)
+    local_steps: int | str = argument(whole_or("auto", "all", "tune"), default="auto")
+    batch_size: int = argument(whole_or("tune"), default=1)
+    merge: str = argument(choice("average", "sum"), default="average")
+    compress: Compressor | None = argument(check_compressor, default=None, kw_only=True)
 
     weighs_shards: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        check_compressor(self.compress)
-        number_or_word("local_steps", self.local_steps, "auto", "all", "tune")
-        number_or_word("batch_size", self.batch_size, "tune")
-        one_of("merge", self.merge, ("average", "sum"))
 
     async def work(self, worker: Worker) -> None:
         while not worker.finished:

@@ -31,7 +31,13 @@ from parsgd.kernels.compiler import Array
 from parsgd.kernels.locks import LINE
 from parsgd.kernels.memory import shared_zeros
 from parsgd.support import machine
+from parsgd.support.arguments import argument
 from parsgd.support.values import is_built_in
+
+
+def _pin(name: str, given: object) -> None:
+    if flag(name, given) and not hasattr(psutil.Process, "cpu_affinity"):
+        raise OptionError("this system cannot pin processes to cores")
 
 
 class Processes(Backend):
@@ -40,11 +46,7 @@ class Processes(Backend):
     `pin` gives each process a core of its own; leave it off if other programs are busy.
     """
 
-    pin: bool = False
-
-    def __post_init__(self) -> None:
-        if flag("pin", self.pin) and not hasattr(psutil.Process, "cpu_affinity"):
-            raise OptionError("this system cannot pin processes to cores")
+    pin: bool = argument(_pin, default=False)
 
     def default_workers(self, strategy: Strategy) -> int:
         return max(1, machine.default_cores() - strategy.has_server)

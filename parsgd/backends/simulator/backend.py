@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,10 +19,11 @@ from parsgd.backends.simulator.samples import SampleSession
 from parsgd.engine.delayed import with_fixed_delay
 from parsgd.engine.job import Job
 from parsgd.engine.strategy import Strategy
-from parsgd.errors import OptionError, one_of, real_number, whole_number
+from parsgd.errors import OptionError, one_of, real_number
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.memory import mappings_of_overlay
 from parsgd.support import machine
+from parsgd.support.arguments import argument, real, whole
 from parsgd.support.values import Numbers
 
 _BYTES_PER_WORKER = 50e3  # a fiber's stack, or a coroutine and its buffers
@@ -44,6 +46,21 @@ class _Measurements(tuple[tuple[str, Numbers], ...]):
     def __repr__(self) -> str:
         flat = Numbers(x for _, values in self for x in values)
         return repr(flat) if flat else "()"
+
+
+def _measurements(name: str, given: Mapping[str, Sequence[float]]) -> _Measurements:
+    return _Measurements(
+        (one_of("cost", cost, _MEASURABLE), _numbers(cost, values, least=0))
+        for cost, values in sorted(dict(given).items())
+    )
+
+
+def _job_times(name: str, given: object) -> str | Numbers:
+    if isinstance(given, str):
+        return one_of(name, given, job_times.NAMES)
+    times = _numbers(name, given, least=0)
+    real_number(f"the mean of {name}", np.mean(times), above=0)
+    return times
 
 
 def _typical(values: Sequence[float]) -> float:
@@ -107,63 +124,35 @@ class Simulator(Backend):
         was_busy: Other programs disturbed that calibration. A study says so, and does not keep it.
     """
 
-    job_times: str | Sequence[float] = "constant"
-    read_seconds: float | None = None
-    write_seconds: float | None = None
-    tail: float = 1.5
-    stragglers: int = 0
-    slowdown: float = 10.0
-    latency: Any = 0.0
-    bandwidth: Any = None
-    handoff: float = 0.0
-    delay: int | None = None
-    speeds: Sequence[float] | None = None
-    miss_seconds: float | None = None
-    line_seconds: float = 0.0
-    merge_seconds: float = 0.0
-    cache_bytes: float | None = None
-    socket_cores: int | None = None
-    remote: float = 2.7
-    measurements: Any = ()
+    job_times: str | Sequence[float] = argument(_job_times, default="constant", converts=True)
+    read_seconds: float | None = argument(real(above=0), default=None)
+    write_seconds: float | None = argument(real(least=0), default=None)
+    tail: float = argument(real(above=1), default=1.5)
+    stragglers: int = argument(whole(least=0), default=0)
+    slowdown: float = argument(real(above=0), default=10.0)
+    latency: Any = argument(partial(_per_link, least=0), default=0.0, converts=True)
+    bandwidth: Any = argument(partial(_per_link, above=0), default=None, converts=True)
+    handoff: float = argument(real(least=0), default=0.0)
+    delay: int | None = argument(whole(least=0, most=1 << 20), default=None)
+    speeds: Sequence[float] | None = argument(
+        partial(_numbers, above=0), default=None, converts=True
+    )
+    miss_seconds: float | None = argument(real(least=0), default=None)
+    line_seconds: float = argument(real(least=0), default=0.0)
+    merge_seconds: float = argument(real(least=0), default=0.0)
+    cache_bytes: float | None = argument(real(above=0), default=None)
+    socket_cores: int | None = argument(whole(), default=None)
+    remote: float = argument(real(least=1), default=2.7)
+    measurements: Any = argument(_measurements, default=(), converts=True)
     was_busy: bool = dataclasses.field(default=False, repr=False)
 
     simulated: ClassVar[bool] = True
     most_workers: ClassVar[int] = 20_000
 
     def __post_init__(self) -> None:
-        if isinstance(self.job_times, str):
-            one_of("job_times", self.job_times, job_times.NAMES)
-        else:
-            object.__setattr__(self, "job_times", _numbers("job_times", self.job_times, least=0))
-            real_number("the mean of job_times", np.mean(self.job_times), above=0)
-        if self.speeds is not None:
-            object.__setattr__(self, "speeds", _numbers("speeds", self.speeds, above=0))
-        object.__setattr__(self, "latency", _per_link("latency", self.latency, least=0))
-        if self.bandwidth is not None:
-            object.__setattr__(self, "bandwidth", _per_link("bandwidth", self.bandwidth, above=0))
+        super().__post_init__()
         if len(set(map(len, self._matrices()))) > 1:
             raise OptionError("the matrices of latency and bandwidth differ in size")
-        for name in ("read_seconds", "cache_bytes"):
-            if getattr(self, name) is not None:
-                real_number(name, getattr(self, name), above=0)
-        for name in ("write_seconds", "miss_seconds"):
-            if getattr(self, name) is not None:
-                real_number(name, getattr(self, name), least=0)
-        for name in ("handoff", "line_seconds", "merge_seconds"):
-            real_number(name, getattr(self, name), least=0)
-        if self.socket_cores is not None:
-            whole_number("socket_cores", self.socket_cores)
-        real_number("remote", self.remote, least=1)
-        rounds = (
-            (one_of("cost", name, _MEASURABLE), _numbers(name, values, least=0))
-            for name, values in sorted(dict(self.measurements).items())
-        )
-        object.__setattr__(self, "measurements", _Measurements(rounds))
-        real_number("slowdown", self.slowdown, above=0)
-        real_number("tail", self.tail, above=1)
-        whole_number("stragglers", self.stragglers, 0)
-        if self.delay is not None:
-            whole_number("delay", self.delay, 0, 1 << 20)
         if self.line_seconds and self.miss_seconds is None:
             raise OptionError("line_seconds comes on top of miss_seconds, so give that too")
 

@@ -65,8 +65,7 @@ class Compressor(Value):
         return False
 
 
-def check_compressor(given: Any) -> None:
-    if given is not None and not isinstance(given, Compressor):
-        raise OptionError(f"compress must be one such as parsgd.TopK(0.01), not {given!r}")
-    if given is not None:
-        flag("error_feedback", given.error_feedback)
+def check_compressor(name: str, given: object) -> None:
+    if not isinstance(given, Compressor):
+        raise OptionError(f"{name} must be one such as parsgd.TopK(0.01), not {given!r}")
+    flag("error_feedback", given.error_feedback)

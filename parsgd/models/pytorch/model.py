@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from parsgd.errors import OptionError, one_of
+from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.models.base import Data, Layout, Sizes
 from parsgd.models.batch_model import STATE, Batch, BatchModel, buffers_among
@@ -24,6 +24,7 @@ from parsgd.models.pytorch.working_copy import (
     forward,
     scores_of,
 )
+from parsgd.support.arguments import argument, choice
 
 
 def _digest(module: Any) -> str:
@@ -55,11 +56,11 @@ class Torch(BatchModel):
     adopts_any_options: ClassVar[bool] = True
 
     module: Any
-    penalize: str = "weights"
+    penalize: str = argument(choice("weights", "all"), default="weights")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         torch, given = load_torch(), self.module
-        one_of("penalize", self.penalize, ("weights", "all"))
         if not isinstance(given, torch.nn.Module):
             raise OptionError(f"Torch needs an instance of torch.nn.Module, not {given!r}")
         if any(map(torch.nn.parameter.is_lazy, given.parameters())):

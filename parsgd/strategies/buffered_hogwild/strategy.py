@@ -5,7 +5,7 @@ from parsgd.engine.job import Job, Variables
 from parsgd.engine.plan import Access, Plan
 from parsgd.engine.samples.strategy import SampleStrategy
 from parsgd.engine.samples.task import Task, Visit, descend
-from parsgd.errors import OptionError, number_or_word
+from parsgd.errors import OptionError
 from parsgd.kernels.compiler import i64, kernel
 from parsgd.kernels.locks import Zeros
 from parsgd.steps import buffering, periods
@@ -18,6 +18,7 @@ from parsgd.strategies.buffered_hogwild.buffers import (
     merge_tiers,
 )
 from parsgd.strategies.buffered_hogwild.private_copies import PrivateCopies, count_hot_weights
+from parsgd.support.arguments import argument, whole_or
 
 
 @kernel
@@ -54,10 +55,7 @@ class BufferedHogwild(SampleStrategy):
     This keeps the run stable with many workers.
     """
 
-    period: int | str = "auto"
-
-    def __post_init__(self) -> None:
-        number_or_word("period", self.period, "auto", "tune")
+    period: int | str = argument(whole_or("auto", "tune"), default="auto")
 
     def share(self, job: Job, variables: Variables, zeros: Zeros) -> PrivateCopies | None:
         return PrivateCopies(job, variables, zeros) if job.plan.private_weights else None

@@ -4,11 +4,12 @@ from parsgd.engine.facts import Curvature, Facts
 from parsgd.engine.plan import Plan
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
-from parsgd.errors import OptionError, number_or_word, whole_number
+from parsgd.errors import OptionError
 from parsgd.models.linear import Linear, Multinomial
 from parsgd.rules import SAGA, SGD
 from parsgd.steps import periods
 from parsgd.strategies.curvature_merge.rounds import Rounds
+from parsgd.support.arguments import argument, whole, whole_or
 
 
 class CurvatureMerge(RoundStrategy):
@@ -25,12 +26,8 @@ class CurvatureMerge(RoundStrategy):
     SymSGD (Maleki, Musuvathi and Mytkowicz 2017) has the same aim.
     """
 
-    local_steps: int | str = "auto"
-    rank: int = 16
-
-    def __post_init__(self) -> None:
-        number_or_word("local_steps", self.local_steps, "auto", "tune")
-        whole_number("rank", self.rank, 0, 1024)
+    local_steps: int | str = argument(whole_or("auto", "tune"), default="auto")
+    rank: int = argument(whole(least=0, most=1024), default=16)
 
     async def work(self, worker: Worker) -> None:
         rounds: Rounds = worker.local_loop

@@ -9,11 +9,12 @@ from parsgd.engine.plan import Access, Plan
 from parsgd.engine.samples.coordination import Barrier
 from parsgd.engine.samples.strategy import SampleStrategy
 from parsgd.engine.samples.task import Task
-from parsgd.errors import OptionError, ParsgdWarning, number_or_word
+from parsgd.errors import OptionError, ParsgdWarning
 from parsgd.kernels.compiler import kernel
 from parsgd.kernels.locks import Zeros
 from parsgd.steps import periods
 from parsgd.strategies.cyclades.conflicts import NO_ROW, Conflicts, Shares, first_groups, share_out
+from parsgd.support.arguments import argument, whole_or
 
 _MOST_PLANNERS = 16  # workers that each find the groups of one batch at the same time
 
@@ -43,10 +44,7 @@ class Cyclades(SampleStrategy):
     Pan et al. (2016).
     """
 
-    batch_size: int | str = "auto"
-
-    def __post_init__(self) -> None:
-        number_or_word("batch_size", self.batch_size, "auto", "tune")
+    batch_size: int | str = argument(whole_or("auto", "tune"), default="auto")
 
     def share(self, job: Job, variables: Variables, zeros: Zeros) -> Any:
         size = job.settings["batch_size"]

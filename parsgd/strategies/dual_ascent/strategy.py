@@ -1,4 +1,3 @@
-import dataclasses
 from typing import ClassVar
 
 from parsgd.engine.facts import Curvature, Facts
@@ -6,13 +5,14 @@ from parsgd.engine.plan import Plan
 from parsgd.engine.rounds.compression import Compressor, check_compressor
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
-from parsgd.errors import OptionError, number_or_word
+from parsgd.errors import OptionError
 from parsgd.models.linear import Linear
 from parsgd.models.losses import Hinge, Logistic, Squared
 from parsgd.rules import SGD
 from parsgd.steps import periods
 from parsgd.strategies.dual_ascent.proximal import proximal_settings
 from parsgd.strategies.dual_ascent.step import dual_loop, dual_objective, proximal_shares
+from parsgd.support.arguments import argument, whole_or
 
 
 class DualAscent(RoundStrategy):
@@ -29,15 +29,11 @@ class DualAscent(RoundStrategy):
     Shalev-Shwartz and Zhang (2013); Ma et al. (2015); Frostig, Ge, Kakade and Sidford (2015).
     """
 
-    local_steps: int | str = "auto"
-    compress: Compressor | None = dataclasses.field(default=None, kw_only=True)
+    local_steps: int | str = argument(whole_or("auto", "tune"), default="auto")
+    compress: Compressor | None = argument(check_compressor, default=None, kw_only=True)
 
     has_noise: ClassVar[bool] = False
     takes_step: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        check_compressor(self.compress)
-        number_or_word("local_steps", self.local_steps, "auto", "tune")
 
     async def work(self, worker: Worker) -> None:
         w, steps, rounds = worker.weights, worker.settings["local_steps"], 0

@@ -6,10 +6,18 @@ from parsgd.engine.facts import Curvature, Facts
 from parsgd.engine.plan import Plan
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
-from parsgd.errors import OptionError, flag, number_or_word, one_of
+from parsgd.errors import OptionError, flag, one_of
 from parsgd.rules import SGD
 from parsgd.steps import merging
 from parsgd.strategies.gossip import graphs
+from parsgd.support.arguments import argument, whole_or
+from parsgd.support.values import Numbers
+
+
+def _graph(name: str, given: object) -> str | Numbers:
+    if isinstance(given, str):
+        return one_of(name, given, graphs.NAMES)
+    return graphs.as_mixing_matrix(given)
 
 
 class Gossip(RoundStrategy):
@@ -24,19 +32,10 @@ class Gossip(RoundStrategy):
     Lian et al. (2017); Nedić, Olshevsky and Shi (2017).
     """
 
-    graph: Any = "ring"
-    local_steps: int = 1
-    batch_size: int = 1
-    tracking: bool = False
-
-    def __post_init__(self) -> None:
-        if isinstance(self.graph, str):
-            one_of("graph", self.graph, graphs.NAMES)
-        else:
-            object.__setattr__(self, "graph", graphs.as_mixing_matrix(self.graph))
-        number_or_word("local_steps", self.local_steps, "tune")
-        number_or_word("batch_size", self.batch_size, "tune")
-        flag("tracking", self.tracking)
+    graph: Any = argument(_graph, default="ring", converts=True)
+    local_steps: int = argument(whole_or("tune"), default=1)
+    batch_size: int = argument(whole_or("tune"), default=1)
+    tracking: bool = argument(flag, default=False)
 
     async def work(self, worker: Worker) -> None:
         graph, turn = graphs.graph_for(self.graph, worker.workers), 0
