@@ -36,7 +36,7 @@ from .errors import (
 from .kernels.compiler import bound as bound, kernel as kernel
 from .kernels.locks import Lock as Lock
 from .lab import plots as plots
-from .lab.calibration import calibrate as calibrate
+from .lab.calibration.costs import calibrate as calibrate
 from .lab.comparison import compare as compare
 from .lab.inspection import inspect as inspect
 from .lab.optimum import optimum as optimum

@@ -10,7 +10,7 @@ from parsgd.errors import OptionError
 
 def load_problem(data: Path, options: dict[str, Any], backend: Any = None) -> "parsgd.Problem":
     """`options` are keywords of `load`, except that the model may still be text."""
-    from parsgd.lab import specs
+    from parsgd.lab.design import specs
 
     if "model" in options:
         options["model"] = specs.parse("model", options["model"])

@@ -7,13 +7,14 @@ from typing import Any
 
 from parsgd.backends import Backend, Processes
 from parsgd.errors import OptionError, ParsgdWarning, flag, one_of, real_number
-from parsgd.lab import contenders, design, specs, study_folder
-from parsgd.lab.fairness import levelled
-from parsgd.lab.intervals import ENOUGH_SEEDS
-from parsgd.lab.kept_calibration import with_kept_calibration
+from parsgd.lab.analysis.intervals import ENOUGH_SEEDS
+from parsgd.lab.calibration.kept import with_kept_calibration
+from parsgd.lab.design import configurations as design, contenders, specs
+from parsgd.lab.design.fairness import levelled
 from parsgd.lab.optimum import Optimum, optimum as find_optimum
 from parsgd.lab.results import Results
-from parsgd.lab.run_cache import check_output
+from parsgd.lab.running import folder as study_folder
+from parsgd.lab.running.cache import check_output
 from parsgd.lab.sweep import Sweep
 from parsgd.problem.problem import Problem
 from parsgd.problem.shards import as_shards, is_one_per_row

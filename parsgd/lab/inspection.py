@@ -10,11 +10,11 @@ import scipy.sparse as sp
 
 from parsgd.errors import ParsgdWarning
 from parsgd.kernels.rows import DenseRows, PairRows
-from parsgd.lab import contenders
+from parsgd.lab.analysis.tables import gain
 from parsgd.lab.comparison import compare
-from parsgd.lab.findings import why_unsettled
-from parsgd.lab.specs import parse
-from parsgd.lab.tables import gain
+from parsgd.lab.design import contenders
+from parsgd.lab.design.specs import parse
+from parsgd.lab.display.findings import why_unsettled
 from parsgd.problem.compiled.conditioning import feature_scales, scale_trouble
 from parsgd.problem.problem import Problem
 from parsgd.steps.periods import useful_workers

@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from parsgd.errors import DataError, ParsgdWarning, one_of
-from parsgd.lab import formats, study_folder, tables
-from parsgd.lab.findings import findings
-from parsgd.lab.study import Study
+from parsgd.lab.analysis import tables
+from parsgd.lab.analysis.study import Study
+from parsgd.lab.display import formats
+from parsgd.lab.display.findings import findings
+from parsgd.lab.running import folder as study_folder
 from parsgd.storage import ownership, reports, study_format
 from parsgd.storage.records import Record
 
@@ -109,7 +111,7 @@ class Results:
 
     def report(self, folder: str | os.PathLike[str], format: str = "png") -> list[Path]:
         """Write every figure that applies, as png, svg or pdf, and report.html."""
-        from parsgd.lab.report import write_report
+        from parsgd.lab.display.report import write_report
 
         suffix = one_of("format", format, reports.IMAGE_FORMATS)
         return write_report(self.study, self._place_in(Path(folder)), suffix)

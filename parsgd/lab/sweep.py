@@ -11,13 +11,13 @@ import numpy as np
 from parsgd.backends import Backend, Processes, Simulator
 from parsgd.engine.strategy import to_tune
 from parsgd.errors import DataError, OptionError, ParsgdWarning
-from parsgd.lab import tuning
-from parsgd.lab.design import Configuration
-from parsgd.lab.formats import workers_in_words
-from parsgd.lab.measures import SUCCESSFUL, ReferenceOptimum, loss_that_all_reach
+from parsgd.lab.analysis.reference import SUCCESSFUL, ReferenceOptimum, loss_that_all_reach
+from parsgd.lab.design.configurations import Configuration
+from parsgd.lab.display.formats import workers_in_words
 from parsgd.lab.optimum import Optimum
-from parsgd.lab.run_cache import RunCache
-from parsgd.lab.tuner import Tuner
+from parsgd.lab.running.cache import RunCache
+from parsgd.lab.tuning import search as tuning
+from parsgd.lab.tuning.tuner import Tuner
 from parsgd.problem.problem import Problem
 from parsgd.storage.records import Record
 from parsgd.support import machine

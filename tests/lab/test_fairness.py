@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 import parsgd
 from parsgd import Hogwild, Sequential, Simulator, Synchronous, compare
-from parsgd.lab import calibration
+from parsgd.lab.calibration import costs as calibration
 
 QUICK = {"seeds": 2, "epochs": 2, "checkpoints": 4, "step": "auto", "backend": Simulator()}
 

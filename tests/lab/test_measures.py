@@ -7,7 +7,7 @@ from lab_helpers import EXACT, NASTY
 
 import parsgd
 from parsgd import Hogwild, Sequential, compare
-from parsgd.lab import intervals, measures
+from parsgd.lab.analysis import intervals, reference as measures
 
 
 def curve(objectives, has_horizon=False, status="finished"):

@@ -2,7 +2,7 @@ import pytest
 
 import parsgd
 from parsgd import Hogwild, Sequential
-from parsgd.lab import specs
+from parsgd.lab.design import specs
 
 
 def test_specs():

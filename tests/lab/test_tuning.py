@@ -4,7 +4,8 @@ from lab_helpers import EXACT
 
 import parsgd
 from parsgd import Hogwild, Sequential, compare
-from parsgd.lab import measures, tuning
+from parsgd.lab.analysis import reference as measures
+from parsgd.lab.tuning import search as tuning
 
 pytestmark = pytest.mark.filterwarnings("ignore::parsgd.ParsgdWarning")
 

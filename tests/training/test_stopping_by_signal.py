@@ -17,7 +17,7 @@ START = """
 import os, signal, subprocess, sys, time
 import psutil, parsgd
 from parsgd import Result, Results, Sequential, Synchronous, cli
-from parsgd.lab.run_cache import RunCache
+from parsgd.lab.running.cache import RunCache
 from parsgd.training.recorder import Recorder
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it

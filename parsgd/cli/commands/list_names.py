@@ -13,7 +13,7 @@ _HEADINGS = {
 
 def list_names() -> int:
     """List the strategies, rules, compressors, models, steps and back ends, with their options."""
-    from parsgd.lab import specs
+    from parsgd.lab.design import specs
     from parsgd.models.losses import LOSSES
 
     for kind, known in specs.KINDS.items():

@@ -17,7 +17,7 @@ def plot(
     """Draw a study's figures and report again, without running anything."""
     suffix = one_of("format", format.lower(), ("png", "svg", "pdf"))
     if (folder / "result.npz").exists() and not (folder / "study.json").exists():
-        from parsgd.lab.report import write_run_curve
+        from parsgd.lab.display.report import write_run_curve
 
         result, path = parsgd.Result.load(folder), folder / f"convergence.{suffix}"
         print(write_run_curve(result.history, result.strategy, result.simulated, path))

@@ -34,7 +34,7 @@ def run(
     **values: Any,
 ) -> int:
     """Train one model."""
-    from parsgd.lab import specs
+    from parsgd.lab.design import specs
     from parsgd.storage import result_folder
 
     if strategy is None and (rule or compress):

@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from parsgd.errors import OptionError, one_of
-from parsgd.lab.intervals import interval_rank
-from parsgd.lab.measures import SUCCESSFUL
+from parsgd.lab.analysis.intervals import interval_rank
+from parsgd.lab.analysis.reference import SUCCESSFUL
+from parsgd.lab.analysis.study import Study, StudyLike, as_study
 from parsgd.lab.plots.labels import LOGARITHMIC, axis_title, default_metric, legend_label
 from parsgd.lab.plots.styles import axes_or_new, finish, line_styles
-from parsgd.lab.study import Study, StudyLike, as_study
 from parsgd.storage.metric_names import main_metric
 from parsgd.storage.records import Record
 

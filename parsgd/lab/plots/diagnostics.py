@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from parsgd.errors import OptionError
+from parsgd.lab.analysis.study import Study, StudyLike, as_study
 from parsgd.lab.plots.labels import legend_label
 from parsgd.lab.plots.styles import axes_or_new, finish, line_styles
-from parsgd.lab.study import Study, StudyLike, as_study
 from parsgd.storage.records import Record
 
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from parsgd.lab.analysis.study import Study
+from parsgd.lab.analysis.tables import varied_options
 from parsgd.lab.plots.styles import plain
-from parsgd.lab.study import Study
-from parsgd.lab.tables import varied_options
 from parsgd.storage import metric_names
 
 _TITLES = {

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from parsgd.lab.formats import OVERSUBSCRIBED, one_line
+from parsgd.lab.display.formats import OVERSUBSCRIBED, one_line
 from parsgd.storage.records import Record
 
 # Okabe and Ito's palette for the main strategies, and Paul Tol's muted one for the rest.

@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from parsgd.errors import OptionError, one_of
-from parsgd.lab.formats import RATIOS, is_unsettled
-from parsgd.lab.measures import SUCCESSFUL
+from parsgd.lab.analysis.reference import SUCCESSFUL
+from parsgd.lab.analysis.study import StudyLike, as_study
+from parsgd.lab.display.formats import RATIOS, is_unsettled
 from parsgd.lab.plots.labels import LOGARITHMIC, axis_title, default_metric, legend_label
 from parsgd.lab.plots.styles import axes_or_new, finish, line_styles
-from parsgd.lab.study import StudyLike, as_study
 from parsgd.storage.records import Record
 
 _RING: Any = {

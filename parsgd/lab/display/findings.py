@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from parsgd.lab.formats import duration, one_line, workers_in_words
-from parsgd.lab.intervals import CLOSE, MARGIN, Ratio, coverage
-from parsgd.lab.measures import EARLY, NOISY
-from parsgd.lab.study import Study
-from parsgd.lab.tables import Measured, baseline_of, gain, varied_options
+from parsgd.lab.analysis.intervals import CLOSE, MARGIN, Ratio, coverage
+from parsgd.lab.analysis.reference import EARLY, NOISY
+from parsgd.lab.analysis.study import Study
+from parsgd.lab.analysis.tables import Measured, baseline_of, gain, varied_options
+from parsgd.lab.display.formats import duration, one_line, workers_in_words
 
 _SUPPORTED_WORKERS = 56  # the most at which the simulator has been held against a real machine
 _REMEDIES = {

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from parsgd.lab.intervals import Median, Ratio, median_and_interval, ratio_of
-from parsgd.lab.measures import EARLY, SUCCESSFUL, ReferenceOptimum
+from parsgd.lab.analysis.intervals import Median, Ratio, median_and_interval, ratio_of
+from parsgd.lab.analysis.reference import EARLY, SUCCESSFUL, ReferenceOptimum
 from parsgd.storage.metric_names import metrics_among
 from parsgd.storage.records import Record
 from parsgd.strategies import BUILT_IN

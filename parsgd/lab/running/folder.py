@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from parsgd.errors import DataError
-from parsgd.lab.measures import SUCCESSFUL
+from parsgd.lab.analysis.reference import SUCCESSFUL
 from parsgd.storage import ownership, reports, study_format
 from parsgd.storage.records import Record
 

@@ -10,7 +10,7 @@ from typing import Any
 from parsgd.backends import Backend
 from parsgd.engine.job import Job
 from parsgd.engine.strategy import to_tune
-from parsgd.lab.design import Configuration
+from parsgd.lab.design.configurations import Configuration
 from parsgd.problem.problem import Problem
 from parsgd.support.values import is_built_in
 from parsgd.training.launch import prepare_launch

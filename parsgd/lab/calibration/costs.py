@@ -18,7 +18,7 @@ from parsgd.backends import Backend, Processes, Simulator
 from parsgd.engine.strategy import Strategy
 from parsgd.errors import OptionError, ParsgdWarning
 from parsgd.kernels.compiler import Array
-from parsgd.lab.probes import Merges, Visits
+from parsgd.lab.calibration.probes import Merges, Visits
 from parsgd.problem.problem import Problem
 from parsgd.strategies import Sequential
 from parsgd.support import machine

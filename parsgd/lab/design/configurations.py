@@ -12,8 +12,8 @@ import numpy as np
 from parsgd.backends import Backend
 from parsgd.engine.strategy import Strategy, to_tune
 from parsgd.errors import OptionError, one_of, real_number, whole_number
-from parsgd.lab import specs
 from parsgd.lab.code_identity import code_identity
+from parsgd.lab.design import specs
 from parsgd.schedules import Function, as_schedule
 from parsgd.support.arguments import Argument
 from parsgd.training.launch import check_strategy, count_workers

@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import pandas as pd
 
-from parsgd.lab import tables
-from parsgd.lab.measures import ReferenceOptimum
+from parsgd.lab.analysis import tables
+from parsgd.lab.analysis.reference import ReferenceOptimum
 from parsgd.storage.records import Record
 
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from parsgd.lab.intervals import Ratio, coverage
-from parsgd.lab.latex import escape_latex
-from parsgd.lab.measures import EARLY, NOISY, ReferenceOptimum
-from parsgd.lab.study import Study
-from parsgd.lab.tables import chosen_settings, is_compressed, varied_options
+from parsgd.lab.analysis.intervals import Ratio, coverage
+from parsgd.lab.analysis.reference import EARLY, NOISY, ReferenceOptimum
+from parsgd.lab.analysis.study import Study
+from parsgd.lab.analysis.tables import chosen_settings, is_compressed, varied_options
+from parsgd.lab.display.latex import escape_latex
 from parsgd.storage.metric_names import metrics_among, title
 
 OVERSUBSCRIBED = "† more busy processes than usable cores"

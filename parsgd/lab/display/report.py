@@ -10,12 +10,13 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from parsgd.lab import formats, plots
-from parsgd.lab.findings import findings
-from parsgd.lab.intervals import coverage
+from parsgd.lab import plots
+from parsgd.lab.analysis.intervals import coverage
+from parsgd.lab.analysis.study import Study
+from parsgd.lab.analysis.tables import is_compressed, varied_options
+from parsgd.lab.display import formats
+from parsgd.lab.display.findings import findings
 from parsgd.lab.plots.styles import finish, plain
-from parsgd.lab.study import Study
-from parsgd.lab.tables import is_compressed, varied_options
 from parsgd.storage import ownership, reports
 from parsgd.storage.metric_names import main_metric
 

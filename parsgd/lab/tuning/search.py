@@ -9,7 +9,7 @@ import numpy as np
 
 from parsgd.errors import OptionError
 from parsgd.fitted.evaluation import is_better_higher
-from parsgd.lab.measures import SUCCESSFUL, ReferenceOptimum
+from parsgd.lab.analysis.reference import SUCCESSFUL, ReferenceOptimum
 from parsgd.models import Factorization
 from parsgd.problem.arguments import split_rows
 from parsgd.problem.problem import Problem

@@ -5,9 +5,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from parsgd.lab import tuning
-from parsgd.lab.design import Configuration
-from parsgd.lab.measures import ReferenceOptimum
+from parsgd.lab.analysis.reference import ReferenceOptimum
+from parsgd.lab.design.configurations import Configuration
+from parsgd.lab.tuning import search as tuning
 from parsgd.schedules import Auto
 from parsgd.storage.records import Record
 

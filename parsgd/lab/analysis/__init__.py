@@ -1,0 +1,1 @@
+"""Turns the stored runs into figures: a frame of runs, and from it the table."""

@@ -1,0 +1,1 @@
+"""Gives a simulator the costs of a real machine."""

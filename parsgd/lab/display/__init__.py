@@ -1,0 +1,1 @@
+"""Shows a study to people: its table as text, its findings and its report."""

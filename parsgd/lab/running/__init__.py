@@ -1,0 +1,1 @@
+"""Carries out single runs of a study, and keeps them in its folder."""
