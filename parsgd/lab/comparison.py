@@ -13,7 +13,7 @@ from parsgd.lab.design import configurations as design, contenders, specs
 from parsgd.lab.design.fairness import levelled
 from parsgd.lab.optimum import Optimum, optimum as find_optimum
 from parsgd.lab.results import Results
-from parsgd.lab.running import folder as study_folder
+from parsgd.lab.running import study_folder
 from parsgd.lab.running.cache import check_output
 from parsgd.lab.sweep import Sweep
 from parsgd.problem.problem import Problem

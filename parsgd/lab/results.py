@@ -1,20 +1,18 @@
 """What a comparison gives back."""
 
-import html
 import os
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from parsgd.errors import DataError, ParsgdWarning, one_of
-from parsgd.lab.analysis import tables
 from parsgd.lab.analysis.study import Study
 from parsgd.lab.display import formats
+from parsgd.lab.display.cells import readable
 from parsgd.lab.display.findings import findings
-from parsgd.lab.running import folder as study_folder
+from parsgd.lab.running import study_folder
 from parsgd.storage import ownership, reports, study_format
 from parsgd.storage.records import Record
 
@@ -42,66 +40,53 @@ class Results:
         self.simulated: bool = study["simulated"]
         self.interrupted: bool = study.get("interrupted", False)
         self.warnings: list[str] = study["warnings"]
-        self.machine: dict[str, Any] = study["machine"]
-
-    def _timed(self) -> list[tuple[dict[str, Any], Record]]:
-        return [
-            (names, run)
-            for entry, names in tables.identities(self.study.record)
-            for run in self.study.runs_of(entry)
-        ]
+        self.machine: Record = study["machine"]
 
     def __len__(self) -> int:
-        return len(self._timed())
+        return len(self.study.timed)
 
     def table(self) -> pd.DataFrame:
         """One row for each configuration, with medians over the seeds.
 
         The time and the samples to a target that was never reached are infinite.
         """
-        return self.study.table()
+        return self.study.table.reset_index(drop=True)
 
     def runs(self) -> pd.DataFrame:
         """One row for each timed run."""
-        return pd.DataFrame(
-            names | tables.run_row(run, self.study.reference) | {"message": run["message"]}
-            for names, run in self._timed()
-        )
+        return self.study.timed.reset_index(drop=True)
 
     def history(self) -> pd.DataFrame:
         """One row for each checkpoint of each timed run."""
         curves = [
-            pd.DataFrame(names | {"seed": run["seed"]} | run["history"])
-            for names, run in self._timed()
+            pd.DataFrame(factors | {"seed": run["seed"]} | run["history"])
+            for k, factors in enumerate(self.study.factors)
+            for run in self.study.runs_of(k)
             if run["history"]
         ]
         if not curves:
             return pd.DataFrame()
         history = pd.concat(curves, ignore_index=True)
-        return history.assign(gap=self.study.reference.gap(np.asarray(history["objective"])))
+        return history.assign(gap=self.study.reference.gap(history["objective"].to_numpy()))
 
     def findings(self) -> list[str]:
         """A few sentences that say what the table shows."""
         return findings(self.study)
 
-    def _cells(self, intervals: bool = True) -> pd.DataFrame:
-        return formats.readable(self.study, intervals)
-
     def to_csv(self) -> str:
         return formats.to_csv(self.table())
 
     def to_markdown(self, intervals: bool = True) -> str:
-        return formats.to_markdown(self._cells(intervals))
+        return readable(self.study, intervals).to_markdown()
 
     def to_latex(self, intervals: bool = True) -> str:
-        return formats.to_latex(self._cells(intervals))
+        return readable(self.study, intervals).to_latex()
 
     def __repr__(self) -> str:
-        return formats.to_text(self._cells(intervals=False))
+        return readable(self.study, intervals=False).to_text()
 
     def _repr_html_(self) -> str:
-        items = "".join(f"<li>{html.escape(line)}</li>" for line in self.findings())
-        return f"<ul>{items}</ul>{formats.to_html(self._cells())}"
+        return formats.html_list(self.findings()) + readable(self.study).to_html()
 
     def plot(self, kind: str = "convergence", ax: "Axes | None" = None, **options: Any) -> "Axes":
         """Draw one of `parsgd.plots`, on `ax` or on a new figure."""
@@ -114,7 +99,7 @@ class Results:
         from parsgd.lab.display.report import write_report
 
         suffix = one_of("format", format, reports.IMAGE_FORMATS)
-        return write_report(self.study, self._place_in(Path(folder)), suffix)
+        return write_report(self, self._place_in(Path(folder)), suffix)
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Store the runs, with table.csv, runs.csv, history.csv and summary.md beside them.
@@ -124,10 +109,12 @@ class Results:
         """
         place = self._place_in(Path(folder))
         ownership.require_free(place, study_folder.SAVED)
-        names = "table", "runs", "history"
-        texts = {f"{name}.csv": formats.to_csv(getattr(self, name)()) for name in names}
-        lines = [f"- {formats.escape_markdown(line)}" for line in self.findings()]
-        texts["summary.md"] = "\n".join([*lines, "", self.to_markdown()])
+        texts = {
+            "table.csv": self.to_csv(),
+            "runs.csv": formats.to_csv(self.runs()),
+            "history.csv": formats.to_csv(self.history()),
+            "summary.md": f"{formats.markdown_list(self.findings())}\n{self.to_markdown()}",
+        }
         for run in self.study.runs.values():
             study_format.write_run(place, run)
         study_format.write_study(place, self.study.record)

@@ -13,11 +13,11 @@ from parsgd.engine.strategy import to_tune
 from parsgd.errors import DataError, OptionError, ParsgdWarning
 from parsgd.lab.analysis.reference import SUCCESSFUL, ReferenceOptimum, loss_that_all_reach
 from parsgd.lab.design.configurations import Configuration
-from parsgd.lab.display.formats import workers_in_words
 from parsgd.lab.optimum import Optimum
 from parsgd.lab.running.cache import RunCache
 from parsgd.lab.tuning import search as tuning
 from parsgd.lab.tuning.tuner import Tuner
+from parsgd.lab.words import workers_in_words
 from parsgd.problem.problem import Problem
 from parsgd.storage.records import Record
 from parsgd.support import machine

@@ -52,7 +52,7 @@ def compare(
     """Compare strategies, each with its own tuned step. A second call does only what is missing."""
     from parsgd.lab.analysis.intervals import ENOUGH_SEEDS
     from parsgd.lab.design import configurations as design, specs
-    from parsgd.lab.running import folder as study_folder
+    from parsgd.lab.running import study_folder
     from parsgd.lab.study_file import read_study
     from parsgd.problem.shards import EVEN
 

@@ -21,7 +21,7 @@ def inspect(
     **values: Any,
 ) -> int:
     """Show the size, the feature scales, and how much the rows overlap."""
-    from parsgd.lab.inspection import recommend
+    from parsgd.lab.recommendation import recommend
 
     problem = load_problem(data, flags.given(values, flags.DATA))
     found = parsgd.inspect(problem)

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -54,7 +53,7 @@ class ReferenceOptimum:
             return f"a relative gap of {self.target_gap:g}"
         return f"a loss of {self.target_loss:.4g}"
 
-    def _excess(self, objective: Any) -> Array:
+    def _excess(self, objective: Sequence[float] | Array) -> Array:
         """How far each objective is above the target, on a scale on which curves are straight."""
         if self.target_loss is None:
             return np.log(self.gap(np.array(objective)) / self.target_gap)

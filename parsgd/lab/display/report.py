@@ -3,19 +3,20 @@
 import base64
 import html
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from parsgd.lab import plots
 from parsgd.lab.analysis.intervals import coverage
-from parsgd.lab.analysis.study import Study
-from parsgd.lab.analysis.tables import is_compressed, varied_options
-from parsgd.lab.display import formats
+from parsgd.lab.analysis.study import HasStudy, Study
+from parsgd.lab.display.cells import readable
 from parsgd.lab.display.findings import findings
+from parsgd.lab.display.formats import html_list
 from parsgd.lab.plots.styles import finish, plain
 from parsgd.storage import ownership, reports
 from parsgd.storage.metric_names import main_metric
@@ -41,7 +42,7 @@ img {{ width: 56rem; max-width: 100% }} figcaption, small {{ color: #555 }}
 <h1>{title}</h1>
 <p>{problem}</p>
 <h2>Findings</h2>
-<ul>{findings}</ul>
+{findings}
 <h2>Table</h2>
 <div class="scroll">{table}</div>
 <p><small>Throughput, progress per sample and speed-up in time to the target are multiples of
@@ -54,57 +55,50 @@ The clock leaves out loading, compiling, starting workers and evaluating.</small
 """
 
 
-def _figures(study: Study) -> Iterator[tuple[str, str, str, dict[str, Any]]]:
-    """The name, caption, kind and options of each plot that the study can fill."""
-    table = study.table()
+def _figures(study: Study) -> Iterator[tuple[str, str, Callable[[HasStudy, Axes], Axes]]]:
+    """The name, caption and plot of each figure that the study can fill."""
+    table = study.table
     if table.empty:
         return
     # With many worker counts, curves for all of them would hide each other.
-    most = {"workers": int(table["workers"].max())} if len(table) > 8 else {}
-    yield "convergence-time", "Convergence against time.", "convergence", most
-    yield (
-        "convergence-samples",
-        "Convergence against samples.",
-        "convergence",
-        most | {"x": "samples"},
-    )
-    if is_compressed(study.record) and "bytes" in table and table["bytes"].any():
-        yield (
-            "convergence-bytes",
-            "Convergence against bytes.",
-            "convergence",
-            most | {"x": "bytes"},
-        )
+    workers = int(table["workers"].max()) if len(table) > 8 else None
+    curves = partial(plots.convergence, workers=workers)
+    yield "convergence-time", "Convergence against time.", curves
+    yield "convergence-samples", "Convergence against samples.", partial(curves, x="samples")
+    if study.is_compressed and "bytes" in table and table["bytes"].any():
+        yield "convergence-bytes", "Convergence against bytes.", partial(curves, x="bytes")
     if main_metric(table):
-        yield "test-metric", "Quality on the test data.", "test_metric", most
+        quality = partial(plots.test_metric, workers=workers)
+        yield "test-metric", "Quality on the test data.", quality
     if table["workers"].nunique() > 1:
-        yield "throughput", "Throughput against workers.", "throughput", {}
+        yield "throughput", "Throughput against workers.", plots.throughput
         if "speedup" in table:
-            yield "speedup", "Throughput over Sequential's.", "speedup", {}
+            yield "speedup", "Throughput over Sequential's.", plots.speedup
         if "speedup" in table and table["speedup"].notna().any():
-            yield "speedup-time", "Speed-up in time to the target.", "speedup", {"by": "time"}
+            in_time = partial(plots.speedup, by="time")
+            yield "speedup-time", "Speed-up in time to the target.", in_time
     if "waiting" in table:
-        yield "staleness", "Staleness, from a separate run with diagnostics.", "staleness", {}
-        yield "breakdown", "Where the time goes, from the same run.", "breakdown", {}
-    if "step_scale" in table or "step" in varied_options(study.record):
-        yield "steps", "Sensitivity to the step. A cross diverged.", "steps", {}
+        yield "staleness", "Staleness, from a separate run with diagnostics.", plots.staleness
+        yield "breakdown", "Where the time goes, from the same run.", plots.breakdown
+    if "step_scale" in table or "step" in study.varied:
+        yield "steps", "Sensitivity to the step. A cross diverged.", plots.steps
 
 
 def _describe(study: Study) -> str:
     """Lets a figure stand alone."""
-    problem, seeds = study.record["problem"], max(row["runs"] for _, row in study.measured)
+    problem, seeds = study.record["problem"], study.table["runs"].max()
     spread = (
         f"medians of {seeds} seeds, with {coverage(seeds)}% intervals" if seeds > 1 else "one seed"
     )
     return f"{problem['name'][:40]}, {problem['rows']:,} rows; {spread}"
 
 
-def write_report(study: Study, folder: Path, suffix: str) -> list[Path]:
+def write_report(results: HasStudy, folder: Path, suffix: str) -> list[Path]:
     """Write each figure as a file, then report.html, and return their paths in that order."""
-    contents, embedded = {}, []
-    for name, caption, kind, options in _figures(study):
+    study, contents, embedded = results.study, {}, []
+    for name, caption, plot in _figures(study):
         figure = Figure(figsize=(8.5, 4.2), layout="constrained")
-        ax = getattr(plots, kind)(study, figure.subplots(), **options)
+        ax = plot(results, figure.subplots())
         ax.set_title(plain(_describe(study)), fontsize=9, loc="left")
         images = {form: io.BytesIO() for form in {"png", suffix}}
         for form, image in images.items():
@@ -128,8 +122,8 @@ def write_report(study: Study, folder: Path, suffix: str) -> list[Path]:
     }
     page = _PAGE.format(
         **{name: html.escape(text) for name, text in texts.items()},
-        findings="".join(f"<li>{html.escape(line)}</li>" for line in findings(study)),
-        table=formats.to_html(formats.readable(study)),
+        findings=html_list(findings(study)),
+        table=readable(study).to_html(),
         figures="\n".join(embedded),
     )
     return ownership.write_reports(folder, contents | {reports.PAGE: page.encode()})

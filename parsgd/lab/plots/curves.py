@@ -6,9 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from parsgd.errors import OptionError, one_of
+from parsgd.kernels.compiler import Array
 from parsgd.lab.analysis.intervals import interval_rank
 from parsgd.lab.analysis.reference import SUCCESSFUL
-from parsgd.lab.analysis.study import Study, StudyLike, as_study
+from parsgd.lab.analysis.study import HasStudy, Study
 from parsgd.lab.plots.labels import LOGARITHMIC, axis_title, default_metric, legend_label
 from parsgd.lab.plots.styles import axes_or_new, finish, line_styles
 from parsgd.storage.metric_names import main_metric
@@ -17,16 +18,7 @@ from parsgd.storage.records import Record
 _COMMUNICATION = ("bytes", "rounds")
 
 
-def _chosen(study: Study, workers: int | None) -> list[tuple[Record, dict[str, Any]]]:
-    serial = ("Sequential", "GradientDescent")
-    return [
-        (e, r)
-        for e, r in study.measured
-        if workers in (None, r["workers"]) or e["family"] in serial
-    ]
-
-
-def _curve(study: Study, run: Record, x: str, y: str) -> tuple[Any, Any]:
+def _curve(study: Study, run: Record, x: str, y: str) -> tuple[list[float], Array]:
     history = run["history"]
     if x not in history:
         raise OptionError(f"this study was stored before {x} were recorded; run it again")
@@ -39,7 +31,7 @@ def _curve(study: Study, run: Record, x: str, y: str) -> tuple[Any, Any]:
 
 
 def convergence(
-    results: StudyLike,
+    results: HasStudy,
     ax: Axes | None = None,
     x: str = "seconds",
     y: str | None = None,
@@ -52,31 +44,35 @@ def convergence(
     optimum is known, and the objective otherwise. With `workers`, parallel strategies are drawn for
     that count only.
     """
-    study = as_study(results)
+    study = results.study
     y = y or default_metric(study)
     one_of("x axis", x, ("seconds", "samples", "epochs", *_COMMUNICATION))
     if y == "gap" and study.reference.optimum is None:
         raise OptionError("this problem's optimum is not known, so plot the objective")
-    ax, chosen = axes_or_new(ax), _chosen(study, workers)
+    ax, table = axes_or_new(ax), study.table
+    chosen = [
+        k for k in table.index if workers in (None, table.at[k, "workers"]) or study.is_serial(k)
+    ]
+    log_spaced = [k for k in chosen if study.entries[k]["options"].get("spacing") == "log"]
     ends, heights = list[float](), list[float]()
-    for (entry, row), style in zip(chosen, line_styles([e for e, _ in chosen]), strict=True):
-        runs = [run for run in study.runs_of(entry) if run["history"]]
-        failures = (
-            f" ({row['failed']} of {row['runs']} {row['status']})" if row["failed"] > 0 else ""
-        )
-        curves = [_curve(study, run, x, y) for run in runs if run["status"] in SUCCESSFUL]
+    for k, style in line_styles(study, chosen).items():
+        row, label = table.loc[k], legend_label(study, k)
+        curves = [
+            _curve(study, run, x, y) for run in study.runs_of(k) if run["status"] in SUCCESSFUL
+        ]
         if not curves:  # a failed curve would squash the others, so it is only in the legend
-            ax.plot([], [], label=f"{legend_label(study, row)} ({row['status']})", **style)
+            ax.plot([], [], label=f"{label} ({row['status']})", **style)
             continue
         # Seeds share their checkpoints, so each point is a median in both directions.
-        length, k = min(len(along) for along, _ in curves), interval_rank(len(curves))
+        length, rank = min(len(along) for along, _ in curves), interval_rank(len(curves))
         along = np.median([along[:length] for along, _ in curves], axis=0)
         values = np.sort([values[:length] for _, values in curves], axis=0)
-        label = legend_label(study, row) + failures
+        if row["failed"]:
+            label += f" ({row['failed']} of {row['runs']} {row['status']})"
         if x in _COMMUNICATION and not along.any():  # it has no place on this axis
             ax.plot([], [], label=f"{label} (sends nothing)", **style)
             continue
-        if entry["options"].get("spacing") == "log" and length > 2:  # a log axis has no 0
+        if k in log_spaced and length > 2:  # a log axis has no 0
             along, values = along[1:], values[:, 1:]
         # The markers are staggered, so that a curve that lies under another still shows.
         stagger = (0.3 * len(ends) / len(chosen), 0.3)
@@ -84,7 +80,7 @@ def convergence(
             along, np.median(values, axis=0), label=label, markevery=stagger, linewidth=1.3, **style
         )
         ax.fill_between(
-            along, values[k], values[-1 - k], color=style["color"], alpha=0.13, linewidth=0
+            along, values[rank], values[-1 - rank], color=style["color"], alpha=0.13, linewidth=0
         )
         ends.append(along[-1])
         heights += [values.min(), values.max()]
@@ -94,19 +90,17 @@ def convergence(
     level = reference.target_gap if reference.target_loss is None else reference.target_loss
     if y == ("gap" if reference.target_loss is None else "objective"):
         ax.axhline(level, color="#777777", linewidth=0.7, linestyle=(0, (2, 3)))
-    log_spaced = any(entry["options"].get("spacing") == "log" for entry, _ in chosen)
     if ends and (log_spaced or 0 < 8 * min(ends) < max(ends)):
         ax.set_xscale("log", nonpositive="mask")
     return finish(ax, axis_title(study, x), axis_title(study, y), legend)
 
 
-def test_metric(results: StudyLike, ax: Axes | None = None, **options: Any) -> Axes:
+def test_metric(results: HasStudy, ax: Axes | None = None, **options: Any) -> Axes:
     """A figure on the test data, drawn like `convergence`. By default `y` is the first of them."""
-    study = as_study(results)
-    if (name := main_metric(study.table())) is None:
+    if (name := main_metric(results.study.table)) is None:
         raise OptionError("this study has no test data")
     options.setdefault("y", name)
-    ax = convergence(study, ax, **options)
+    ax = convergence(results, ax, **options)
     # The untrained start would leave no room to tell the curves apart.
     later = [y for line in ax.lines for y in np.asarray(line.get_ydata())[1:]]
     if later and (margin := 0.15 * np.ptp(later)):

@@ -1,10 +1,8 @@
 """The words on axes and in legends."""
 
-from typing import Any
-
 from parsgd.lab.analysis.study import Study
-from parsgd.lab.analysis.tables import varied_options
 from parsgd.lab.plots.styles import plain
+from parsgd.lab.words import option_in_words
 from parsgd.storage import metric_names
 
 _TITLES = {
@@ -28,15 +26,22 @@ def axis_title(study: Study, name: str) -> str:
     return title + (" (simulated)" if study.simulated and "speedup" in name else "")
 
 
-def legend_label(study: Study, row: dict[str, Any], without: str = "") -> str:
-    parts = [row["strategy"].removesuffix("()")]
-    if without != "workers" and row["workers"] > 1:
-        parts.append(f"{row['workers']} workers" + ("†" if row["oversubscribed"] else ""))
-    for name in varied_options(study.record):
-        if name != without and row[name] is not None:
-            parts.append(
-                f"{name}={row[name]:g}" if isinstance(row[name], float) else f"{name}={row[name]}"
-            )
+def legend_label(study: Study, k: int, without: str = "") -> str:
+    """Names a configuration. `without` is the factor along the axis, which a line leaves open."""
+    entry, strategy = study.entries[k], study.factors[k]["strategy"]
+    if without not in entry["options"] and isinstance(
+        entry["parameters"].get(without), int | float
+    ):
+        arguments = entry["strategy"].removesuffix(")").partition("(")[2].split(", ")
+        rest = ", ".join(each for each in arguments if not each.startswith(f"{without}="))
+        strategy = f"{entry['family']}({rest})"
+    parts = [strategy.removesuffix("()")]
+    if without != "workers" and entry["workers"] > 1:
+        mark = "†" if study.table.at[k, "oversubscribed"] else ""
+        parts.append(f"{entry['workers']} workers{mark}")
+    for name, value in study.options_of(k).items():
+        if name != without:
+            parts.append(f"{name}={option_in_words(value)}")
     return plain(", ".join(parts))
 
 

@@ -1,15 +1,19 @@
 """How a configuration looks in every plot."""
 
+import collections
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.typing import LineStyleType
 
-from parsgd.lab.display.formats import OVERSUBSCRIBED, one_line
-from parsgd.storage.records import Record
+from parsgd.lab.analysis.study import Study
+from parsgd.lab.words import OVERSUBSCRIBED, one_line
+
+Style = dict[str, Any]  # keywords for Matplotlib
 
 # Okabe and Ito's palette for the main strategies, and Paul Tol's muted one for the rest.
 COLOURS = {
@@ -35,7 +39,7 @@ COLOURS = {
     "FedBuff": "#6699CC",
 }
 _SPARE = ("#DDCC77", "#8C564B", "#9467BD", "#17BECF", "#E377C2")
-_DASHES: tuple[Any, ...] = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
+_DASHES: tuple[LineStyleType, ...] = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
 _MARKERS = "os^Dv<>Px"
 
 
@@ -44,19 +48,18 @@ def colour(family: str) -> str:
     return COLOURS.get(family) or _SPARE[zlib.crc32(family.encode()) % len(_SPARE)]
 
 
-def line_styles(entries: Sequence[Record]) -> list[dict[str, Any]]:
-    """A style for each entry. Variants of one strategy share a colour and differ in dashes."""
-    used: dict[str, int] = {}
-    found = []
-    for entry in entries:
-        shade = colour(entry["family"])
-        k = used[shade] = used.get(shade, -1) + 1
-        dashes, marker = _DASHES[k % len(_DASHES)], _MARKERS[k % len(_MARKERS)]
-        found.append({"color": shade, "linestyle": dashes, "marker": marker, "markersize": 3.5})
+def line_styles(study: Study, numbers: Iterable[int]) -> dict[int, Style]:
+    """For these configurations. Variants of one strategy share a colour and differ in dashes."""
+    used, found = collections.Counter[str](), {}
+    for k in numbers:
+        shade = colour(study.entries[k]["family"])
+        dashes, marker = _DASHES[used[shade] % len(_DASHES)], _MARKERS[used[shade] % len(_MARKERS)]
+        found[k] = {"color": shade, "linestyle": dashes, "marker": marker, "markersize": 3.5}
+        used[shade] += 1
     return found
 
 
-def plain(text: Any) -> str:
+def plain(text: str) -> str:
     """Text that Matplotlib neither reads as mathematics nor hides from the legend."""
     text = one_line(text).replace("$", r"\$")
     return " " + text if text.startswith("_") else text
@@ -92,6 +95,6 @@ def finish(ax: Axes, x: str, y: str, legend: bool = True) -> Axes:
         ax.plot([], [], " ", label=OVERSUBSCRIBED)
     count = len(ax.get_legend_handles_labels()[0])
     if legend and count:
-        place: Any = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "ncols": -(-count // 22)}
+        place: Style = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "ncols": -(-count // 22)}
         ax.legend(frameon=False, fontsize=8, handlelength=3, **place)
     return ax

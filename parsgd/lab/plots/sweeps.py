@@ -1,41 +1,74 @@
 """Plots of an outcome against a setting, such as the workers or the step."""
 
 import math
-from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from parsgd.errors import OptionError, one_of
 from parsgd.lab.analysis.reference import SUCCESSFUL
-from parsgd.lab.analysis.study import StudyLike, as_study
-from parsgd.lab.display.formats import RATIOS, is_unsettled
+from parsgd.lab.analysis.speedups import RATIOS, is_in_doubt, is_unsettled
+from parsgd.lab.analysis.study import HasStudy, Study
 from parsgd.lab.plots.labels import LOGARITHMIC, axis_title, default_metric, legend_label
-from parsgd.lab.plots.styles import axes_or_new, finish, line_styles
+from parsgd.lab.plots.styles import Style, axes_or_new, finish, line_styles
 from parsgd.storage.records import Record
 
-_RING: Any = {
+_RING: Style = {
     "linestyle": "",
     "marker": "o",
     "markersize": 11,
     "color": "#777777",
     "fillstyle": "none",
 }
-
-
 _NEED_TARGET = (
     "speedup progress_per_sample seconds_to_target samples_to_target bytes_to_target".split()
 )
 _UNMET = {"x": "target not reached", "_": "reached, but with no clear figure"}
 
 
-def _unmet(y: str, points: list[Any]) -> list[tuple[float, str]]:
+def _lines(study: Study, x: str) -> list[tuple[str, list[int], Style]]:
+    """The label, configurations and style of each line. Its configurations differ only in `x`."""
+    members: dict[str, list[int]] = {}
+    for k in study.table.index:
+        members.setdefault(legend_label(study, k, without=x), []).append(k)
+    styles = line_styles(study, [numbers[0] for numbers in members.values()])
+    return [(label, numbers, styles[numbers[0]]) for label, numbers in members.items()]
+
+
+def _place(entry: Record, x: str) -> float:
+    """Where a configuration lies on the axis, or NaN if it has no number there."""
+    value = (entry["parameters"] | entry["options"] | {"workers": entry["workers"]}).get(x)
+    return value if isinstance(value, int | float) else math.nan
+
+
+def _draw_points(ax: Axes, points: pd.DataFrame, y: str, label: str, style: Style) -> None:
+    """`points` are rows of the table, indexed by their places on the axis."""
+    points = points.sort_index(kind="stable")
+    along = points.index.to_numpy(float)
+    is_hidden = points.apply(is_in_doubt, axis="columns") & (
+        y in ("speedup", "progress_per_sample")
+    )
+    low, middle, high = (
+        np.ma.masked_invalid(points.get(y + side, points[y]).astype(float).mask(is_hidden))
+        for side in ("_low", "", "_high")
+    )
+    ax.plot(along, middle, label=label, linewidth=1.3, **dict(style, markersize=5))
+    if y in RATIOS:
+        unsettled = points.apply(is_unsettled, axis="columns", column=y) & ~is_hidden
+        ax.plot(along[unsettled], middle[unsettled], **_RING)
+    ax.vlines(along, low, high, color=style["color"], alpha=0.4, linewidth=1.2)
+    hollow = dict(style, linestyle="", markersize=5, markerfacecolor="white")
+    ax.plot(along[points["oversubscribed"]], middle[points["oversubscribed"]], **hollow)
+
+
+def _unmet(points: pd.DataFrame, y: str) -> list[tuple[float, str]]:
     """The place and the marker of each point that has no figure."""
     return [
         (at, "x" if row["seconds_to_target"] == math.inf else "_")
-        for at, _, row in points
-        if not math.isfinite(row.get(y, math.nan)) or (y in RATIOS and row.get("speedup_doubt"))
+        for at, row in points.iterrows()
+        if not math.isfinite(row[y]) or (y in RATIOS and is_in_doubt(row))
     ]
 
 
@@ -56,12 +89,27 @@ def _draw_strip(ax: Axes, lines: list[tuple[str, list[tuple[float, str]]]], is_b
     for number, (colour, marks) in enumerate(lines, 1):
         height = edge + share * number / (len(lines) + 1)
         for at, marker in marks:
-            place: Any = {"transform": ax.get_xaxis_transform(), "color": colour, "marker": marker}
+            place: Style = {
+                "transform": ax.get_xaxis_transform(),
+                "color": colour,
+                "marker": marker,
+            }
             ax.plot([at], [height], **place)
 
 
+def _scale_x(ax: Axes, places: set[float]) -> None:
+    if places and max(places) > 8 * (least := min(places - {0}, default=1)):
+        if 0 in places:
+            ax.set_xscale("symlog", linthresh=least, linscale=0.5)
+        else:
+            ax.set_xscale("log")
+    if 0 < len(places) <= 10:
+        ax.set_xticks(sorted(places), [f"{place:g}" for place in sorted(places)])
+        ax.set_xticks([], minor=True)
+
+
 def sweep(
-    results: StudyLike,
+    results: HasStudy,
     ax: Axes | None = None,
     x: str = "workers",
     y: str = "throughput",
@@ -72,70 +120,34 @@ def sweep(
     `x` is "workers", an option of `run`, or an argument of a strategy. A configuration that has no
     `x` is drawn as a horizontal line. A hollow marker shows a run with more processes than cores.
     """
-    study = as_study(results)
-    one_of("column", y, study.table().columns)
-    series: dict[str, list[tuple[Any, Record, dict[str, Any]]]] = {}
-    for entry, row in study.measured:
-        value = (entry["parameters"] | entry["options"] | {"workers": row["workers"]}).get(x)
-        named = row
-        if x in entry["parameters"]:
-            pieces = entry["strategy"].removesuffix(")").partition("(")[2].split(", ")
-            rest = ", ".join(piece for piece in pieces if not piece.startswith(f"{x}="))
-            named = row | {"strategy": f"{entry['family']}({rest})"}
-        numeric = isinstance(value, int | float)
-        series.setdefault(legend_label(study, named if numeric else row, x), []).append(
-            (value, entry, row)
-        )
+    study, table = results.study, results.study.table
+    one_of("column", y, table.columns)
     ax, places, unmet = axes_or_new(ax), set(), []
-    styles = line_styles([points[0][1] for points in series.values()])
-    for (label, points), style in zip(series.items(), styles, strict=True):
-        serial = x == "workers" and points[0][1]["family"] in ("Sequential", "GradientDescent")
-        if serial or not isinstance(points[0][0], int | float):
-            if math.isfinite(level := points[0][2].get(y, math.nan)):
-                ax.axhline(level, label=label, linewidth=1, **{**style, "marker": ""})
-            elif y in _NEED_TARGET and points[0][2]["seconds_to_target"] == math.inf:
+    for label, numbers, style in _lines(study, x):
+        along = [_place(study.entries[k], x) for k in numbers]
+        points = table.loc[numbers].set_axis(along)
+        if math.isnan(along[0]) or (x == "workers" and study.is_serial(numbers[0])):
+            if math.isfinite(level := points[y].iloc[0]):
+                ax.axhline(level, label=label, linewidth=1, **dict(style, marker=""))
+            elif y in _NEED_TARGET and points["seconds_to_target"].iloc[0] == math.inf:
                 ax.plot([], [], label=f"{label} (not reached)", **style)
             continue
-        if y in _NEED_TARGET and (marks := _unmet(y, points)):
-            unmet.append((style["color"], marks))
-        if y in ("speedup", "progress_per_sample"):
-            blank = dict.fromkeys((y, f"{y}_low", f"{y}_high"), math.nan)
-            points = [
-                (at, entry, row | blank if row.get("speedup_doubt") else row)
-                for at, entry, row in points
-            ]
-        points.sort(key=lambda point: point[0])
-        along = [value for value, _, _ in points]
-        low, middle, high = (
-            np.ma.masked_invalid([row.get(y + side, row.get(y, math.nan)) for *_, row in points])
-            for side in ("_low", "", "_high")
-        )
-        ax.plot(along, middle, label=label, linewidth=1.3, **{**style, "markersize": 5})
-        if y in RATIOS:
-            unsettled = [k for k, (*_, row) in enumerate(points) if is_unsettled(row, y)]
-            ax.plot(np.take(along, unsettled), middle[unsettled], **_RING)
-        ax.vlines(along, low, high, color=style["color"], alpha=0.4, linewidth=1.2)
-        crowded = [k for k, (*_, row) in enumerate(points) if row["oversubscribed"]]
-        hollow = {**style, "linestyle": "", "markersize": 5, "markerfacecolor": "white"}
-        ax.plot(np.take(along, crowded), middle[crowded], **hollow)
+        _draw_points(ax, points, y, label, style)
         places.update(along)
-    if any(row["oversubscribed"] for _, row in study.measured):
+        if y in _NEED_TARGET and (marks := _unmet(points, y)):
+            unmet.append((style["color"], marks))
+
+    if table["oversubscribed"].any():
         ax.plot(
             [], [], "o", color="#555555", markerfacecolor="white", label="more processes than cores"
         )
     for marker in sorted({marker for _, marks in unmet for _, marker in marks}):
         ax.plot([], [], linestyle="", marker=marker, color="#555555", label=_UNMET[marker])
-    if y in RATIOS and any(is_unsettled(row, y) for _, row in study.measured):
+    if y in RATIOS and table.apply(is_unsettled, axis="columns", column=y).any():
         ax.plot([], [], label="cannot tell apart from Sequential", **_RING)
-    if places and max(places) > 8 * (least := min(places - {0}, default=1)):
-        if 0 in places:
-            ax.set_xscale("symlog", linthresh=least, linscale=0.5)
-        else:
-            ax.set_xscale("log")
-    if 0 < len(places) <= 10:
-        ax.set_xticks(sorted(places), [f"{place:g}" for place in sorted(places)])
-        ax.set_xticks([], minor=True)
-    drawn = [value for _, row in study.measured if 0 < (value := row.get(y, 0)) < math.inf]
+
+    _scale_x(ax, places)
+    drawn = [value for value in table[y] if 0 < value < math.inf]
     if y in LOGARITHMIC or (drawn and max(drawn) > 30 * min(drawn)):
         ax.set_yscale("log")
     elif y != "objective":
@@ -145,51 +157,53 @@ def sweep(
     return finish(ax, axis_title(study, x), axis_title(study, y), legend)
 
 
-def throughput(results: StudyLike, ax: Axes | None = None, legend: bool = True) -> Axes:
+def throughput(results: HasStudy, ax: Axes | None = None, legend: bool = True) -> Axes:
     """Samples per second against workers."""
     return sweep(results, ax, "workers", "throughput", legend)
 
 
 def speedup(
-    results: StudyLike, ax: Axes | None = None, by: str = "throughput", legend: bool = True
+    results: HasStudy, ax: Axes | None = None, by: str = "throughput", legend: bool = True
 ) -> Axes:
     """Plot the ideal and the real speed-up, in "throughput" or in "time" to the target."""
-    study = as_study(results)
-    y = (
-        "speedup"
-        if one_of("measure", by, ("throughput", "time")) == "time"
-        else "throughput_speedup"
-    )
-    if y not in study.table():
+    columns = {"throughput": "throughput_speedup", "time": "speedup"}
+    table, y = results.study.table, columns[one_of("measure", by, tuple(columns))]
+    if y not in table:
         raise OptionError("a speed-up needs Sequential among the strategies")
-    ax, counts = axes_or_new(ax), sorted({1, *study.table()["workers"]})
+    ax, counts = axes_or_new(ax), sorted({1, *table["workers"]})
     ax.plot(counts, counts, color="#aaaaaa", linestyle=":", label="ideal")
-    return sweep(study, ax, "workers", y, legend)
+    return sweep(results, ax, "workers", y, legend)
 
 
-def steps(results: StudyLike, ax: Axes | None = None, legend: bool = True) -> Axes:
+def _step_runs(study: Study, k: int) -> list[Record]:
+    """The runs that differ only in their step: a configuration's first trials, or its own runs."""
+    runs = study.trials_of(k) or study.runs_of(k)
+    epochs = runs[0]["configuration"]["options"].get("epochs")
+    tuned = study.entries[k].get("tuned", {})
+    return [
+        run
+        for run in runs
+        if run["history"]
+        and run["configuration"]["options"].get("epochs") == epochs
+        and tuned.items() <= run["configuration"]["parameters"].items()
+    ]
+
+
+def steps(results: HasStudy, ax: Axes | None = None, legend: bool = True) -> Axes:
     """Plot the final gap or objective against the first step.
 
     The points are the tuning trials, whose length may differ between lines, or else the runs of a
     sweep over steps. A cross at the top marks a step that diverged.
     """
-    study = as_study(results)
+    study = results.study
     y, ax = default_metric(study), axes_or_new(ax)
-    series: dict[str, tuple[Record, list[Record]]] = {}
-    for entry, row in study.measured:
-        trials = study.runs_of(entry, "trials") or study.runs_of(entry)
-        lengths = [run["configuration"]["options"].get("epochs") for run in trials]
-        trials = [run for run, own in zip(trials, lengths, strict=True) if own == lengths[0]]
-        series.setdefault(legend_label(study, row, "step"), (entry, []))[1].extend(trials)
-    styles = line_styles([entry for entry, _ in series.values()])
+    runs = {k: _step_runs(study, k) for k in study.table.index}
     own = study.record["problem"]["fingerprint"]
-    if any(run["fingerprint"] != own for _, runs in series.values() for run in runs):
+    if any(run["fingerprint"] != own for k in runs for run in runs[k]):
         y = "objective"  # a validation split has another optimum
-    for (label, (entry, runs)), style in zip(series.items(), styles, strict=True):
+    for label, numbers, style in _lines(study, "step"):
         ends: dict[float, list[float]] = {}
-        for run in filter(lambda run: run["history"], runs):
-            if not entry.get("tuned", {}).items() <= run["configuration"]["parameters"].items():
-                continue  # a trial with another period or batch
+        for run in (run for k in numbers for run in runs[k]):
             end = float(study.reference.gap(run["objective"])) if y == "gap" else run["objective"]
             ends.setdefault(run["settings"]["first_step"], []).append(
                 end if run["status"] in SUCCESSFUL else np.inf

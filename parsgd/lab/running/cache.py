@@ -8,7 +8,7 @@ from parsgd.backends import Backend
 from parsgd.errors import OptionError
 from parsgd.lab.code_identity import code_identity
 from parsgd.lab.design.configurations import Configuration
-from parsgd.lab.running import folder as study_folder
+from parsgd.lab.running import study_folder
 from parsgd.problem.problem import Problem
 from parsgd.storage import ownership, study_format
 from parsgd.storage.records import Record, to_json

@@ -1,0 +1,135 @@
+"""Chooses the main columns of a study's table, and turns their figures into short text."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from parsgd.lab.analysis.intervals import coverage
+from parsgd.lab.analysis.speedups import RATIOS, is_in_doubt, is_unsettled, with_interval
+from parsgd.lab.analysis.study import Study
+from parsgd.lab.display.formats import TextTable
+from parsgd.lab.words import OVERSUBSCRIBED, duration, one_line, option_in_words
+from parsgd.storage.metric_names import metrics_among, title
+
+Show = Callable[[float], str]
+
+_MARKS = (
+    OVERSUBSCRIBED,
+    "‡ the whole run's time, as its step falls to 0 at the end; compare how low it ends too",
+    "≈ cannot tell apart from Sequential with these seeds",
+)
+_HEADINGS = {"batch_size": "batch", "penalty_form": "penalty"}
+
+
+def readable(study: Study, intervals: bool = True) -> TextTable:
+    """With `intervals`, those over the seeds follow their figures in brackets."""
+    table = study.table
+    if table.empty:
+        return TextTable(pd.DataFrame(), [])
+    shown = _configuration_columns(study)
+    if table["failed"].any():
+        shown["status"] = table.apply(_status, axis="columns")
+    for column, (heading, show) in _figure_columns(study).items():
+        shown[heading] = [_cell(study, k, column, show, intervals) for k in table.index]
+    cells = pd.DataFrame(shown).map(one_line)
+
+    text = "".join(cells.drop(columns="strategy").to_numpy().ravel())  # a label may hold any mark
+    notes = [note for note in _MARKS if note[0] in text]
+    if (seeds := table["runs"].min()) > 1:
+        where = "with" if intervals else "judged by their"
+        notes.append(f"medians of {seeds} seeds, {where} {coverage(seeds)}% intervals")
+    return TextTable(cells, notes)
+
+
+def _configuration_columns(study: Study) -> dict[str, pd.Series]:
+    """The factors, and then the settings that were chosen or tuned, by their headings."""
+    table = study.table
+    marks = table["oversubscribed"].map({True: "†", False: ""})
+    shown = {"strategy": table["strategy"], "workers": table["workers"].astype(str) + marks}
+    for name in study.varied:
+        shown[name] = table[name].map(lambda x: "–" if pd.isna(x) else option_in_words(x))
+    if "step" not in shown:
+        shown["step"] = table["first_step"].map(partial(_number, form=".2g"))
+    tuned = [name for entry in study.entries for name in entry.get("tuned", {})]
+    for name in [*study.chosen, *tuned]:
+        if name in table:
+            shown[_HEADINGS.get(name, name.replace("_", " "))] = table[name].map(_setting)
+    return shown
+
+
+def _figure_columns(study: Study) -> dict[str, tuple[str, Show]]:
+    """The measured columns that are worth showing, each with its heading and its format."""
+    table, reference = study.table, study.reference
+    clock = "simulated " if study.simulated else ""
+    found: dict[str, tuple[str, Show]] = {}
+    if table["gap"].notna().any():
+        found["gap"] = "final gap", partial(_number, form=".1e")
+    else:
+        found["objective"] = "objective", partial(_number, form=".5g")
+    if reference.has_target:
+        found["seconds_to_target"] = f"{clock}time to {reference.target_name}", duration
+    prefix, unit = ("k", 1e3) if table["throughput"].max() < 1e5 else ("M", 1e6)
+    found["throughput"] = f"{prefix} samples / {clock}s", partial(_number, unit=unit)
+    if study.is_compressed and "bytes" in table:
+        megabytes = partial(_number, unit=1e6)
+        if reference.has_target:
+            found["bytes_to_target"] = f"MB to {reference.target_name}", megabytes
+        else:
+            found["bytes"] = "MB sent", megabytes
+    optional = [
+        ("throughput_speedup", "throughput", ".2f", "×"),
+        ("progress_per_sample", "progress", ".2f", "×"),
+        ("speedup", "speed-up", ".2f", "×"),
+        *((name, title(name), "#.4g", "") for name in metrics_among(table)),
+        ("mean_staleness", "staleness", ".2f", ""),
+        ("lost_writes", "lost writes", ".1%", ""),
+        ("merging", "merging", ".0%", ""),
+        ("waiting", "waiting", ".0%", ""),
+    ]
+    for column, heading, form, suffix in optional:
+        if column in table and table[column].notna().any():
+            found[column] = heading, partial(_number, form=form, suffix=suffix)
+    return found
+
+
+def _cell(study: Study, k: int, column: str, show: Show, intervals: bool) -> str:
+    row = study.table.loc[k]
+    value, low, high = with_interval(row, column)
+    is_whole = study.is_timed_whole(k) and math.isfinite(value)
+    if column == "seconds_to_target" and row["crossing"]:
+        return row["crossing"]
+    if column == "progress_per_sample" and is_whole:
+        return "–"  # it would be a ratio of budgets
+
+    cell = show(value)
+    if column in RATIOS and is_unsettled(row, column):
+        cell += " ≈"
+    if intervals and row["runs"] > 1 and math.isfinite(low) and low != high:
+        cell += f" [{show(low)}, {show(high)}]".replace("×", "")
+    if column in ("progress_per_sample", "speedup") and is_in_doubt(row):
+        cell = "–"
+    if column in ("seconds_to_target", "speedup") and is_whole:
+        cell += " ‡"
+    if column == "seconds_to_target" and 0 < row["reached"] < row["runs"]:
+        cell += f" ({row['reached']} of {row['runs']} seeds arrived)"
+    return cell
+
+
+def _status(row: pd.Series) -> str:
+    some = f"{row['failed']}/{row['runs']} " if 0 < row["failed"] < row["runs"] else ""
+    return some + row["status"]
+
+
+def _number(value: float, form: str = ".3g", suffix: str = "", unit: float = 1) -> str:
+    return format(value / unit, form) + suffix if math.isfinite(value) else "–"
+
+
+def _setting(value: bool | str | float) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, str):
+        return value
+    return _number(value, ",.0f" if value % 1 == 0 else ".3g")
