@@ -11,7 +11,7 @@ from parsgd.errors import OptionError
 
 def check_out(out: Any, names: Iterable[str], inputs: Iterable[Any], backend: Any) -> None:
     """Refuse a folder in which these files cannot be written, or would replace an input."""
-    from parsgd.lab.running.cache import check_output
+    from parsgd.lab.running.study_folder import check_output
 
     if out is not None:
         paths = [Path(path).expanduser() for path in inputs if isinstance(path, str | Path)]

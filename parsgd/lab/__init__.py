@@ -1,4 +1,9 @@
-"""Sweeps, step tuning, tables, plots and the report."""
+"""Studies: fair comparisons of strategies.
+
+`comparison.compare` expands its arguments (`design/`), and `sweep.py` has them tuned (`tuning/`)
+and run (`running/`). `Results` makes frames of the runs (`analysis/`), and shows those
+(`display/`, `plots/`).
+"""
 
 import lazy_loader
 

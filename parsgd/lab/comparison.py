@@ -1,30 +1,45 @@
 """The entry point of a study: check the arguments, run the sweep, and return its results."""
 
+import dataclasses
 import os
 import warnings
 from pathlib import Path
 from typing import Any
 
 from parsgd.backends import Backend, Processes
+from parsgd.compressors import Compressor
 from parsgd.errors import OptionError, ParsgdWarning, flag, one_of, real_number
+from parsgd.lab import sweep
 from parsgd.lab.analysis.intervals import ENOUGH_SEEDS
 from parsgd.lab.calibration.kept import with_kept_calibration
-from parsgd.lab.design import configurations as design, contenders, specs
+from parsgd.lab.design import contenders, specs
+from parsgd.lab.design.configurations import (
+    Configuration,
+    OneOrMany,
+    Step,
+    Strategies,
+    expand,
+    listed,
+    seed_list,
+)
 from parsgd.lab.design.fairness import levelled
 from parsgd.lab.optimum import Optimum, optimum as find_optimum
 from parsgd.lab.results import Results
 from parsgd.lab.running import study_folder
-from parsgd.lab.running.cache import check_output
-from parsgd.lab.sweep import Sweep
+from parsgd.lab.running.runner import Runner
 from parsgd.problem.problem import Problem
 from parsgd.problem.shards import as_shards, is_one_per_row
+from parsgd.rules import Rule
 from parsgd.schedules import as_schedule
 from parsgd.steps.preconditioning import precondition
+from parsgd.storage.records import Record
+from parsgd.support import machine
 from parsgd.support.interrupts import deferred_interrupt
 from parsgd.support.progress import ProgressBar
 from parsgd.training.launch import check_backend
 from parsgd.training.options import SWEPT
 
+_PROBLEM_FACTS = "name rows features loss l2 l1 intercept dtype fingerprint".split()
 _DEFAULT_OPTIONS = {
     name: option.study_default for name, option in SWEPT.items() if option.study_default is not None
 }
@@ -32,15 +47,15 @@ _DEFAULT_OPTIONS = {
 
 def compare(
     problem: Problem,
-    strategies: Any = None,
-    workers: Any = None,
-    seeds: Any = ENOUGH_SEEDS,
+    strategies: Strategies | None = None,
+    workers: OneOrMany[int | None] = None,
+    seeds: OneOrMany[int] = ENOUGH_SEEDS,
     *,
-    step: Any = "tune",
-    batch_size: Any = None,
-    local_steps: Any = None,
-    rule: Any = None,
-    compress: Any = None,
+    step: OneOrMany[Step] = "tune",
+    batch_size: OneOrMany[int | str] | None = None,
+    local_steps: OneOrMany[int | str] | None = None,
+    rule: OneOrMany[Rule | str] | None = None,
+    compress: OneOrMany[Compressor | str | None] = None,
     target_gap: float = 1e-2,
     target_loss: float | None = None,
     optimum: float | None = None,
@@ -87,15 +102,14 @@ def compare(
         if batch_size is None and problem.risk.usual_batch > 1:
             batch_size = problem.risk.usual_batch
     options = _DEFAULT_OPTIONS | options | {"step": step}
-    arguments = {"batch_size": batch_size, "local_steps": local_steps, "rule": rule}
-    arguments["compress"] = compress
+    arguments = dict(batch_size=batch_size, local_steps=local_steps, rule=rule, compress=compress)
     if "shards" in options:
         given = options["shards"]
-        ways = [given] if is_one_per_row(given, problem) else design.listed("shards", given)
+        ways = [given] if is_one_per_row(given, problem) else listed("shards", given)
         ways = [way for text in ways for way in specs.parse_all("shards", text)]
         options["shards"] = [as_shards(way, problem) for way in ways]
-    configurations = design.expand(strategies, workers, arguments, options, backend)
-    seeds, diagnose = design.seed_list(seeds), flag("diagnose", diagnose)
+    configurations = expand(strategies, workers, arguments, options, backend)
+    seeds, diagnose = seed_list(seeds), flag("diagnose", diagnose)
     real_number("target_gap", target_gap, above=0, below=1)
     target_loss = None if target_loss is None else real_number("target_loss", target_loss)
     real_number("min_seconds", min_seconds, least=0)
@@ -104,53 +118,74 @@ def compare(
     show = progress if backend.is_reporter() else False
     folder = None if out is None else Path(out)
     if folder:
-        check_output(backend, folder, study_folder.STORED)
+        study_folder.check_output(backend, folder, study_folder.STORED)
         backend = with_kept_calibration(backend, problem, folder)
+
     with deferred_interrupt() as interrupt, backend.guard(), ProgressBar("comparing", show) as bar:
-        asked = dict(
-            configurations=[c.describe() for c in configurations],
-            seeds=seeds,
-            diagnose=diagnose,
-            tune_on=tune_on,
-        )
-        asked |= dict(optimum=optimum, target_gap=target_gap, min_seconds=min_seconds)
-        asked["target_loss"] = target_loss
+        asked = {
+            "configurations": [c.describe() for c in configurations],
+            "seeds": seeds,
+            "diagnose": diagnose,
+            "tune_on": tune_on,
+            "optimum": optimum,
+            "target_gap": target_gap,
+            "min_seconds": min_seconds,
+            "target_loss": target_loss,
+        }
         backend.require_same(lambda: {"problem": problem.fingerprint, **asked})
         best = find_optimum(problem) if optimum is None else None
         if optimum is not None and optimum is not False:
             best = Optimum(real_number("optimum", optimum), 0)
         configurations = levelled(problem, configurations, backend)
         start = _start(problem, configurations)
-        sweep = Sweep(
-            problem, backend, start, best, target_gap, min_seconds, folder, bar, interrupt
-        )
+        study = _new_study(problem, backend, start, best, target_gap)
         if target_loss is not None:
-            if target_loss >= start:
-                raise OptionError(
-                    f"target_loss must be below the objective at the start, {start:.4g}"
-                )
-            if best and target_loss < best.objective - best.accuracy:
-                raise OptionError(f"target_loss must be above the optimum, {best.objective:.6g}")
-            sweep.study["target_loss"] = target_loss
+            _check_target_loss(target_loss, start, best)
+            study["target_loss"] = target_loss
+        runner = Runner(study, backend, min_seconds, folder, bar, interrupt)
         try:
-            sweep.carry_out(configurations, seeds, diagnose, validates)
+            sweep.carry_out(runner, problem, configurations, seeds, diagnose, validates)
             if optimum is not None:
-                sweep.drop_refuted_optimum()
-            if best is None and optimum is None and target_loss is None:
-                sweep.aim_at_baseline()
+                sweep.drop_refuted_optimum(runner)
+            elif best is None and target_loss is None:
+                sweep.aim_at_baseline(runner)
         except KeyboardInterrupt:
-            sweep.study["interrupted"] = True
-            sweep.warn("the study was interrupted; with `out`, the same call goes on from here")
-        sweep.cache.write_study(sweep.study)
+            study["interrupted"] = True
+            runner.warn("the study was interrupted; with `out`, the same call goes on from here")
+        runner.cache.write_study(study, runner.runs)
         if backend.is_reporter():
-            if folder and study_folder.would_spoil(folder, sweep.study, sweep.runs):
-                sweep.warn(f"{folder} keeps its earlier study, and has this one's runs beside it")
-            for warning in sweep.study["warnings"]:
+            if folder and study_folder.would_spoil(folder, study, runner.runs):
+                runner.warn(f"{folder} keeps its earlier study, and has this one's runs beside it")
+            for warning in study["warnings"]:
                 warnings.warn(warning, ParsgdWarning, stacklevel=2)
-        return Results(sweep.study, sweep.runs)
+        return Results(study, runner.runs)
 
 
-def _start(problem: Problem, configurations: list[design.Configuration]) -> float:
+def _new_study(
+    problem: Problem, backend: Backend, start: float, optimum: Optimum | None, target_gap: float
+) -> Record:
+    return {
+        "problem": {name: getattr(problem, name) for name in _PROBLEM_FACTS}
+        | {"model": repr(problem.model), "start": start},
+        "machine": backend.from_reporter(machine.describe_machine()),
+        "backend": repr(backend),
+        "simulated": backend.simulated,
+        "entries": [],
+        "warnings": [],
+        "interrupted": False,
+        "optimum": optimum and dataclasses.asdict(optimum),
+        "target_gap": target_gap,
+    }
+
+
+def _check_target_loss(target_loss: float, start: float, optimum: Optimum | None) -> None:
+    if target_loss >= start:
+        raise OptionError(f"target_loss must be below the objective at the start, {start:.4g}")
+    if optimum and target_loss < optimum.objective - optimum.accuracy:
+        raise OptionError(f"target_loss must be above the optimum, {optimum.objective:.6g}")
+
+
+def _start(problem: Problem, configurations: list[Configuration]) -> float:
     """The objective that gaps are relative to: the lowest from which any of the runs starts."""
     start = problem.objective()
     for configuration in configurations:

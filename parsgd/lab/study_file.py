@@ -11,13 +11,10 @@ from parsgd.lab.comparison import compare
 from parsgd.problem.options import DECLARATIONS
 from parsgd.training.options import SWEPT
 
-
-def _keywords(function: Any, *without: str) -> list[str]:
-    return [name for name in inspect.signature(function).parameters if name not in without]
-
-
 _OPTION_OF_KEY = {option.study_key: name for name, option in SWEPT.items()}
-_COMPARE_KEYS = [*_keywords(compare, "problem", "options"), *_OPTION_OF_KEY]
+_KEYWORDS = [
+    name for name in inspect.signature(compare).parameters if name not in ("problem", "options")
+]
 
 
 def read_study(path: Path) -> tuple[Path, dict[str, Any], dict[str, Any]]:
@@ -31,7 +28,7 @@ def read_study(path: Path) -> tuple[Path, dict[str, Any], dict[str, Any]]:
         raise DataError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
         raise DataError(f"{path} is not valid TOML: {error}") from None
-    known = list(dict.fromkeys(["data", *_COMPARE_KEYS, *DECLARATIONS]))
+    known = list(dict.fromkeys(["data", *_KEYWORDS, *_OPTION_OF_KEY, *DECLARATIONS]))
     study = {
         one_of(f"key in {path}:", key.lower().replace("-", "_"), known): x
         for key, x in given.items()

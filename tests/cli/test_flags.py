@@ -54,7 +54,7 @@ def runs(monkeypatch):
         return seen[-1]
 
     monkeypatch.setitem(vars(parsgd), "run", noting)
-    monkeypatch.setattr("parsgd.lab.sweep.run", noting)
+    monkeypatch.setattr("parsgd.lab.running.runner.run", noting)
     return seen
 
 

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from sklearn import metrics
 
 import parsgd
-from parsgd.lab.tuning.search import validation_problem
+from parsgd.lab.tuning.validation import validation_problem
 from parsgd.problem.arguments import split_rows
 
 RNG = np.random.default_rng(0)

@@ -6,7 +6,7 @@ from lab_helpers import EXACT, NASTY
 
 import parsgd
 from parsgd import Hogwild, Sequential, Synchronous, compare
-from parsgd.lab import sweep
+from parsgd.lab.running import runner
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def calls(monkeypatch):
         seen.append({"problem": problem, "strategy": strategy, "workers": workers, **options})
         return parsgd.run(problem, strategy, workers, **options)
 
-    monkeypatch.setattr(sweep, "run", noting)
+    monkeypatch.setattr(runner, "run", noting)
     return seen
 
 

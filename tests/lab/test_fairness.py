@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 import parsgd
 from parsgd import Hogwild, Sequential, Simulator, Synchronous, compare
-from parsgd.lab.calibration import costs as calibration
+from parsgd.lab.calibration import costs
 
 QUICK = {"seeds": 2, "epochs": 2, "checkpoints": 4, "step": "auto", "backend": Simulator()}
 
@@ -80,7 +80,7 @@ def test_a_study_goes_on_with_its_first_calibration(tmp_path):
 
 def test_calibration_goes_on_while_its_medians_move():
     def rounds(values):
-        return len(calibration._until_steady({"x": iter(values).__next__}, Simulator())["x"])
+        return len(costs._until_steady({"x": iter(values).__next__}, Simulator())["x"])
 
     assert rounds([1.0] * 20) == 5
     assert rounds([4.0, 4, 1, 1, 1, 1, 1, 1]) == 7

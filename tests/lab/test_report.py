@@ -75,3 +75,28 @@ def test_latex_is_ascii_whatever_the_label(tmp_path):
         (tmp_path / "table.tex").write_text(page)
         command = ["pdflatex", "-halt-on-error", "-interaction=batchmode", "table.tex"]
         assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 0
+
+
+def test_printed_columns_line_up_and_stand_apart(study):
+    head, *rows = repr(study).splitlines()[:6]
+    assert head.startswith("strategy  ") and "  final gap  simulated time to 0.01  " in head
+    assert rows[0].startswith("Sequential()  ") and rows[1].startswith(NASTY)
+    assert {len(row) for row in rows} == {len(head)}
+
+
+def test_a_configuration_without_runs_does_not_shift_the_others(study):
+    missing = study.study.entries[1]["runs"]
+    runs = {key: run for key, run in study.study.runs.items() if key not in missing}
+    partial = parsgd.Results(study.study.record, runs)
+    pd.testing.assert_frame_equal(partial.table(), study.table().drop(1).reset_index(drop=True))
+    assert partial.runs().index.tolist() == list(range(20))
+    lines = partial.plot(ax=Figure().subplots()).lines
+    colours = {line.get_label(): line.get_color() for line in lines}
+    assert colours["sync"] == parsgd.plots.colour("Synchronous")
+
+
+def test_changing_a_frame_leaves_the_study_alone(study):
+    before = study.to_csv(), study.runs().to_csv()
+    for frame in study.table(), study.runs():
+        frame.loc[0, "objective"] = -1.0
+    assert (study.to_csv(), study.runs().to_csv()) == before

@@ -4,8 +4,8 @@ from lab_helpers import EXACT
 
 import parsgd
 from parsgd import Hogwild, Sequential, compare
-from parsgd.lab.analysis import reference as measures
-from parsgd.lab.tuning import search as tuning
+from parsgd.lab.analysis import reference
+from parsgd.lab.tuning import scoring, search
 
 pytestmark = pytest.mark.filterwarnings("ignore::parsgd.ParsgdWarning")
 
@@ -26,9 +26,9 @@ def test_tuning_has_an_equal_budget_and_seeds_of_its_own(calls):
     [(1, False), (-3, False), (6, False), (18, False), (-20, False), (99, True)],
 )
 def test_the_search_goes_outwards_until_it_passes_the_best(best, at_edge):
-    search = tuning.Search(lambda point, seed: (abs(point[0] - best), 0), [False])
-    found = search.run(tuning.candidates(1))
-    assert (search.beyond(found) is not None) == at_edge
+    walk = search.Search(lambda point, seed: (abs(point[0] - best), 0), [False])
+    found = walk.run(search.candidates(1))
+    assert (walk.beyond(found) is not None) == at_edge
     assert at_edge or found == (best,)
 
 
@@ -36,7 +36,7 @@ def test_one_lucky_seed_cannot_win():
     def cost(point, seed):
         return (-1.0 if point == (2,) and seed == 0 else 2.0 * abs(point[0])), 0
 
-    assert tuning.Search(cost, [False]).run(tuning.candidates(1)) == (0,)
+    assert search.Search(cost, [False]).run(search.candidates(1)) == (0,)
 
 
 def test_a_crossing_that_only_just_holds_scores_worse_than_a_later_clear_one():
@@ -44,7 +44,7 @@ def test_a_crossing_that_only_just_holds_scores_worse_than_a_later_clear_one():
         history = {"objective": [1, *gaps], "samples": [0, 1, 2, 3, 4], "seconds": [0, 1, 2, 3, 4]}
         run = {"status": "finished", "history": history, "settings": {"has_horizon": False}}
         run |= {"samples": 4, "objective": gaps[-1]}
-        return tuning.score(run, measures.ReferenceOptimum(1.0, 0.0, 1e-9, 0.01), False, False)
+        return scoring.score(run, reference.ReferenceOptimum(1.0, 0.0, 1e-9, 0.01), False, False)
 
     assert score(0.03, 0.004, 0.002, 0.001) < score(0.0099, 0.0098, 0.0099, 0.0097)
 
@@ -71,7 +71,7 @@ def test_a_batch_is_tuned_with_the_same_budget_as_a_step_alone(calls):
         problem(300), [Strict(), Hogwild()], 2, 1, batch_size="tune", epochs=3, backend=EXACT
     )
     trials = [type(call["strategy"]) for call in calls if call["seed"] >= 10**6]
-    assert trials.count(Strict) == trials.count(Hogwild) == tuning.trials(2)
+    assert trials.count(Strict) == trials.count(Hogwild) == search.trials(2)
     assert results.table()["batch_size"][0] >= 1
     with pytest.raises(parsgd.OptionError, match="only in compare"):
         parsgd.run(problem(), Sequential("tune"))

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 import parsgd
 from parsgd import Result, Results, cli
-from parsgd.lab import sweep
+from parsgd.lab.running import runner
 
 pytestmark = pytest.mark.filterwarnings("ignore::parsgd.ParsgdWarning")
 STORED = Path(__file__).parents[1] / "stored"
@@ -172,7 +172,7 @@ def test_an_unfinished_study_leaves_a_complete_one_whole(tmp_path, monkeypatch, 
     (good := study(tmp_path)).report(good.save(tmp_path))
     before = contents(tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(sweep, "run", run)
+        patch.setattr(runner, "run", run)
         bad = study(tmp_path, 1e9 if failure == "diverged" else 0.05)
     assert bad.save(tmp_path) == bad.report(tmp_path)[-1].parent == tmp_path / "unfinished"
     assert before.items() <= contents(tmp_path).items()

@@ -51,7 +51,8 @@ def compare(
 ) -> int:
     """Compare strategies, each with its own tuned step. A second call does only what is missing."""
     from parsgd.lab.analysis.intervals import ENOUGH_SEEDS
-    from parsgd.lab.design import configurations as design, specs
+    from parsgd.lab.design import specs
+    from parsgd.lab.design.configurations import listed
     from parsgd.lab.running import study_folder
     from parsgd.lab.study_file import read_study
     from parsgd.problem.shards import EVEN
@@ -79,7 +80,7 @@ def compare(
     out = options["out"] = out or options.get("out")
 
     backend = options["backend"] = specs.parse("backend", options.get("backend", "processes"))
-    ways = design.listed("shards", options.get("shards", "random"))
+    ways = listed("shards", options.get("shards", "random"))
     is_named = any(isinstance(specs.parse_all("shards", x)[0], str) and x not in EVEN for x in ways)
     if "workers" not in options and not is_named and not isinstance(backend, parsgd.MPI):
         most = backend.default_workers(parsgd.Hogwild())

@@ -10,6 +10,7 @@ from parsgd.kernels.compiler import Array
 from parsgd.storage.records import Record
 
 SUCCESSFUL = ("finished", "converged")  # the statuses of runs whose measurements count
+UNMEASURED = ("refused", "crashed")  # those of runs that have no measurements at all
 EARLY, NOISY = "before the first checkpoint", "inside the noise"
 
 

@@ -29,9 +29,11 @@ _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 11
 _STEADY = 0.1  # the share by which two more rounds may move a median
 _SMALLEST_MERGE = 1 << 16  # weights; below this, the latency would hide the bandwidth
 
-Measures = dict[Any, Callable[[], float]]
-Times = dict[Any, Array]  # what each measure gave in each round
+Key = str | tuple[str, int]  # a name; for contention, with a number of workers
+Measures = dict[Key, Callable[[], float]]
+Times = dict[Key, Array]  # what each measure gave in each round
 Costs = dict[str, Array]  # the same for each of the simulator's costs
+Probes = dict[str, tuple[Problem, Strategy]]
 
 
 def calibrate(problem: Problem, backend: Backend = Processes(), **settings: Any) -> Simulator:  # noqa: B008
@@ -51,10 +53,10 @@ def calibrate(problem: Problem, backend: Backend = Processes(), **settings: Any)
         settings.keys() & {"latency", "bandwidth"},
     )
     has_contention = is_local and machine.usable_cores() > 1 and not is_network
-    trials = _contention_trials() if has_contention else {}
+    probes = _contention_probes() if has_contention else {}
     measures = _row_measures(problem, backend) | _merge_measures(problem, backend)
     load = LoadMeter()
-    times = _until_steady(measures | _contention_measures(trials, backend), backend)
+    times = _until_steady(measures | _contention_measures(probes, backend), backend)
     if taken := load.cores_taken(2) if is_local else 0:
         warnings.warn(
             f"the machine was busy: other programs used about {taken:.1f} of its cores, so do not "
@@ -63,8 +65,8 @@ def calibrate(problem: Problem, backend: Backend = Processes(), **settings: Any)
             stacklevel=2,
         )
     costs = _row_costs(times) | _merge_costs(problem, times)
-    if trials:
-        costs |= _contention(trials, times)
+    if probes:
+        costs |= _contention(probes, times)
         costs["merge_seconds"] = problem.risk.dtype.itemsize / costs["bandwidth"]
         settings = {"cache_bytes": machine.private_cache_bytes()} | settings
     rounded = {name: [float(f"{x:.3g}") for x in rounds] for name, rounds in costs.items()}
@@ -148,7 +150,7 @@ def _merge_costs(problem: Problem, times: Times) -> Costs:
     return {"latency": latency, "bandwidth": 4 * _merge_size(problem) / transfer}
 
 
-def _contention_trials() -> dict[str, tuple[Problem, Strategy]]:
+def _contention_probes() -> Probes:
     """For each cost, a small run that shows it."""
     few_lines, many_lines = _own_problem(4, 32), _own_problem(48, 3072)
     return {
@@ -158,34 +160,34 @@ def _contention_trials() -> dict[str, tuple[Problem, Strategy]]:
     }
 
 
-def _contention_measures(trials: dict[str, tuple[Problem, Strategy]], backend: Backend) -> Measures:
-    """Each trial with one worker and with two, and under the key 0 its reads alone."""
+def _contention_measures(probes: Probes, backend: Backend) -> Measures:
+    """Each probe with one worker and with two, and under the key 0 its reads alone."""
     timed, measures = partial(_seconds_per_row, backend=backend, epochs=3), Measures()
-    for name, (problem, strategy) in trials.items():
+    for name, (problem, strategy) in probes.items():
         measures[name, 0] = partial(timed, problem, Visits(), 1)
         measures |= {(name, n): partial(timed, problem, strategy, n) for n in (1, 2)}
     return measures
 
 
-def _contention(trials: dict[str, tuple[Problem, Strategy]], times: Times) -> Costs:
+def _contention(probes: Probes, times: Times) -> Costs:
     """Finds, one after another, the constants with which the simulator matches those runs."""
     real = {name: float(np.median(rounds)) for name, rounds in times.items()}
-    costs: dict[str, Any] = dict.fromkeys(trials, 0.0)
+    costs: dict[str, Any] = dict.fromkeys(probes, 0.0)
 
     def error(cost: float, name: str) -> float:
         read = min(real[name, 0], real[name, 1])
         costs[name] = cost
         cache = machine.private_cache_bytes()
         simulator = Simulator("constant", read, real[name, 1] - read, cache_bytes=cache, **costs)
-        simulated = _seconds_per_row(*trials[name], 2, simulator, epochs=0.25)
+        simulated = _seconds_per_row(*probes[name], 2, simulator, epochs=0.25)
         return simulated - real[name, 2]
 
     # The first two come twice, since each has some part in the other's run.
-    for name in ["miss_seconds", "line_seconds", *trials]:
+    for name in ["miss_seconds", "line_seconds", *probes]:
         costs[name] = _root(partial(error, name=name), 4 * real[name, 2])
-    # From round to round, a cost moves with the time that two workers lose in its trial.
-    lost = {name: np.maximum(times[name, 2] - times[name, 1] / 2, 1e-12) for name in trials}
-    return {name: costs[name] * lost[name] / np.median(lost[name]) for name in trials}
+    # From round to round, a cost moves with the time that two workers lose in its probe.
+    lost = {name: np.maximum(times[name, 2] - times[name, 1] / 2, 1e-12) for name in probes}
+    return {name: costs[name] * lost[name] / np.median(lost[name]) for name in probes}
 
 
 def _root(error: Callable[[float], float], most: float) -> float:

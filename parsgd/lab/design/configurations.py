@@ -4,8 +4,8 @@ import collections
 import dataclasses
 import itertools
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,12 +14,19 @@ from parsgd.engine.strategy import Strategy, to_tune
 from parsgd.errors import OptionError, one_of, real_number, whole_number
 from parsgd.lab.code_identity import code_identity
 from parsgd.lab.design import specs
-from parsgd.schedules import Function, as_schedule
-from parsgd.support.arguments import Argument
+from parsgd.lab.words import workers_in_words
+from parsgd.schedules import Function, Schedule, as_schedule
+from parsgd.storage.records import Record
 from parsgd.training.launch import check_strategy, count_workers
 from parsgd.training.options import SWEPT, Options, plain_epochs
 
 MAX_CONFIGURATIONS = 10_000
+
+T = TypeVar("T")
+OneOrMany: TypeAlias = T | Sequence[T] | np.ndarray
+Strategies = OneOrMany[Strategy | str] | Mapping[str, Strategy | str]
+Step = float | str | Schedule | Callable[..., float]
+Keywords = dict[str, Any]  # of `run` or of a strategy, which check their own values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,16 +36,20 @@ class Configuration:
     label: str
     strategy: Strategy
     workers: int
-    options: dict[str, Any]  # keywords of `run`, except that the step may be "tune"
+    options: Keywords  # keywords of `run`, except that the step may be "tune"
     code: str = ""  # a digest of the code of the strategy and the step, taken before any run
     twin: int = 0  # how many earlier configurations differ from this one only in their label
+
+    @property
+    def name(self) -> str:
+        return f"{self.label} with {workers_in_words(self.workers)}"
 
     @property
     def to_tune(self) -> list[str]:
         names = to_tune(self.strategy)
         return ["step", *names] if self.options["step"] == "tune" else names
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> Record:
         """The configuration as plain values, for the stored study and the keys of its runs."""
         fields = {f.name: getattr(self.strategy, f.name) for f in dataclasses.fields(self.strategy)}
         return {
@@ -51,25 +62,25 @@ class Configuration:
         }
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> float | str | None:
     value = value.item() if isinstance(value, np.generic) else value
     return value if value is None or isinstance(value, int | float | str) else repr(value)
 
 
-def listed(name: str, value: Any) -> list[Any]:
+def listed(name: str, value: object) -> list[Any]:
     values = list(value) if isinstance(value, list | tuple | range | np.ndarray) else [value]
     if not values:
         raise OptionError(f"{name} is an empty list, so there is nothing to compare")
     return values
 
 
-def seed_list(seeds: Any) -> list[int]:
+def seed_list(seeds: OneOrMany[int]) -> list[int]:
     if isinstance(seeds, list | tuple | range | np.ndarray):
         return list(dict.fromkeys(whole_number("seed", s, 0) for s in listed("seeds", seeds)))
     return list(range(whole_number("seeds", seeds, most=10_000)))
 
 
-def _changed(strategy: Strategy, changes: dict[str, Any]) -> Strategy:
+def _changed(strategy: Strategy, changes: Keywords) -> Strategy:
     """A strategy of the user's own need not know the word "tune", so that skips its checks."""
     given = {name: value for name, value in changes.items() if not _is_tune(value)}
     strategy = dataclasses.replace(strategy, **given)
@@ -78,18 +89,18 @@ def _changed(strategy: Strategy, changes: dict[str, Any]) -> Strategy:
     return strategy
 
 
-def _is_tune(value: Any) -> bool:
+def _is_tune(value: object) -> bool:
     return isinstance(value, str) and value == "tune"
 
 
-def _variants(strategies: Any, arguments: dict[str, Any]) -> list[tuple[str, Strategy, str]]:
+def _variants(strategies: Strategies, arguments: Keywords) -> list[tuple[str, Strategy, str]]:
     """Each strategy with each value of those arguments that it has; with its label and code."""
     named = strategies if isinstance(strategies, Mapping) else None
     given = named.items() if named else ((None, s) for s in listed("strategies", strategies))
     lists = {name: listed(name, value) for name, value in arguments.items() if value is not None}
     for kind in lists.keys() & {"rule", "compress"}:
         lists[kind] = [value for text in lists[kind] for value in specs.parse_all(kind, text)]
-    found, labels = [], collections.defaultdict[Any, list[str]](list)
+    found, labels = [], collections.defaultdict[tuple[str, str], list[str]](list)
     for label, spec in given:
         for strategy in map(check_strategy, specs.parse_all("strategy", spec)):
             fields = {field.name for field in dataclasses.fields(strategy)}
@@ -105,7 +116,7 @@ def _variants(strategies: Any, arguments: dict[str, Any]) -> list[tuple[str, Str
     return found
 
 
-def _named(steps: list[Any]) -> list[Any]:
+def _named(steps: list[Step]) -> list[Step]:
     """Functions become schedules, whose names differ."""
     names = collections.Counter[str]()
     for k, step in enumerate(steps):
@@ -122,10 +133,10 @@ def _applies(option: Argument, strategy: Strategy) -> bool:
 
 
 def expand(
-    strategies: Any,
-    workers: Any,
-    arguments: dict[str, Any],
-    options: dict[str, Any],
+    strategies: Strategies,
+    workers: OneOrMany[int | None],
+    arguments: Keywords,
+    options: Keywords,
     backend: Backend,
 ) -> list[Configuration]:
     """Every distinct combination of the arguments that are lists.
@@ -144,7 +155,7 @@ def expand(
         raise OptionError(
             f"that is {total:,.0f} configurations; the limit is {MAX_CONFIGURATIONS:,}"
         )
-    found, twins = dict[Any, Configuration](), collections.Counter[str]()
+    found, twins = dict[tuple[str, str], Configuration](), collections.Counter[str]()
     for (label, strategy, code), count, values in itertools.product(
         variants, counts, itertools.product(*swept.values())
     ):

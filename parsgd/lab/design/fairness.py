@@ -5,12 +5,11 @@ that it knows. If the user's own code cannot have one of them, then no contender
 """
 
 import dataclasses
-from typing import Any
 
 from parsgd.backends import Backend
 from parsgd.engine.job import Job
 from parsgd.engine.strategy import to_tune
-from parsgd.lab.design.configurations import Configuration
+from parsgd.lab.design.configurations import Configuration, Keywords
 from parsgd.problem.problem import Problem
 from parsgd.support.values import is_built_in
 from parsgd.training.launch import prepare_launch
@@ -25,7 +24,7 @@ def levelled(
         return configurations
     jobs = {id(c): job for c in configurations if (job := _job(problem, c, backend))}
     of_user = [jobs[id(c)] for c in own if id(c) in jobs]
-    common: dict[str, Any] = {}
+    common: Keywords = {}
     if any(job.is_scaled for job in jobs.values()) and any(map(_hides_its_loop, of_user)):
         common["penalty_form"] = "per weight"
     if any(job.sampling == "runs" for job in jobs.values()):
@@ -53,7 +52,7 @@ def _job(problem: Problem, configuration: Configuration, backend: Backend) -> Jo
         options["step"] = "auto"
     try:
         if names := to_tune(strategy):
-            ones: dict[str, Any] = dict.fromkeys(names, 1)
+            ones: Keywords = dict.fromkeys(names, 1)
             strategy = dataclasses.replace(strategy, **ones)
         workers = configuration.workers
         return prepare_launch(problem, strategy, workers, Options(**options), backend).job

@@ -13,7 +13,7 @@ from parsgd.problem.shards import Dirichlet
 from parsgd.support.values import command_name
 
 
-def _named(*kinds: Any) -> dict[str, Any]:
+def _named(*kinds: type) -> dict[str, Any]:
     return {command_name(kind): kind for kind in kinds}
 
 
@@ -28,7 +28,7 @@ KINDS = {
 }
 
 
-def scalar(text: str) -> Any:
+def scalar(text: str) -> bool | float | str | None:
     words = {"true": True, "false": False, "none": None}
     if text.lower() in words:
         return words[text.lower()]
@@ -40,7 +40,7 @@ def scalar(text: str) -> Any:
     return text
 
 
-def parse_all(kind: str, text: Any) -> list[Any]:
+def parse_all(kind: str, text: object) -> list[Any]:
     """Every value that the text stands for; `key=1/8/64` stands for three."""
     if not isinstance(text, str):
         return [text]
@@ -57,7 +57,7 @@ def parse_all(kind: str, text: Any) -> list[Any]:
     build = KINDS[kind][one_of(kind, name, [*KINDS[kind], *(["tune"] if kind == "step" else [])])]
     fields = [field.name for field in dataclasses.fields(build)]
     needed = [f.name for f in dataclasses.fields(build) if f.default is dataclasses.MISSING]
-    choices: dict[str, list[Any]] = {}
+    choices: dict[str, list[object]] = {}
     # Commas in parentheses belong to an inner value, as in rule=momentum(beta=0.5), or a list.
     rest = rest.replace("[", "(").replace("]", ")")
     for pair in filter(str.strip, re.split(r",(?![^(]*\))", rest)):
@@ -81,7 +81,7 @@ def parse_all(kind: str, text: Any) -> list[Any]:
     return [build(**dict(zip(choices, values, strict=True))) for values in combinations]
 
 
-def _value(key: str, text: str) -> Any:
+def _value(key: str, text: str) -> object:
     if text.startswith("(") and text.endswith(")"):
         return [scalar(item) for item in re.split(r"[,\s]+", text[1:-1].strip()) if item]
     inner = {"rule": "rule", "server_rule": "rule", "schedule": "step", "compress": "compress"}.get(
@@ -90,7 +90,7 @@ def _value(key: str, text: str) -> Any:
     return parse(inner, text) if inner else scalar(text)
 
 
-def parse(kind: str, text: Any) -> Any:
+def parse(kind: str, text: object) -> Any:
     found, *more = parse_all(kind, text)
     if more:
         raise OptionError(f"{text!r} stands for {1 + len(more)} values; only compare takes several")

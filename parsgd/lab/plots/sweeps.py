@@ -54,12 +54,12 @@ def _draw_points(ax: Axes, points: pd.DataFrame, y: str, label: str, style: Styl
         np.ma.masked_invalid(points.get(y + side, points[y]).astype(float).mask(is_hidden))
         for side in ("_low", "", "_high")
     )
-    ax.plot(along, middle, label=label, linewidth=1.3, **dict(style, markersize=5))
+    ax.plot(along, middle, label=label, linewidth=1.3, **{**style, "markersize": 5})
     if y in RATIOS:
         unsettled = points.apply(is_unsettled, axis="columns", column=y) & ~is_hidden
         ax.plot(along[unsettled], middle[unsettled], **_RING)
     ax.vlines(along, low, high, color=style["color"], alpha=0.4, linewidth=1.2)
-    hollow = dict(style, linestyle="", markersize=5, markerfacecolor="white")
+    hollow: Style = dict(style, linestyle="", markersize=5, markerfacecolor="white")
     ax.plot(along[points["oversubscribed"]], middle[points["oversubscribed"]], **hollow)
 
 
@@ -128,7 +128,7 @@ def sweep(
         points = table.loc[numbers].set_axis(along)
         if math.isnan(along[0]) or (x == "workers" and study.is_serial(numbers[0])):
             if math.isfinite(level := points[y].iloc[0]):
-                ax.axhline(level, label=label, linewidth=1, **dict(style, marker=""))
+                ax.axhline(level, label=label, linewidth=1, **{**style, "marker": ""})
             elif y in _NEED_TARGET and points["seconds_to_target"].iloc[0] == math.inf:
                 ax.plot([], [], label=f"{label} (not reached)", **style)
             continue

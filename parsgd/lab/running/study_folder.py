@@ -1,9 +1,10 @@
-"""Chooses where a study is saved, so that an unfinished one never replaces a complete one."""
+"""Guards a study's folder: it must be writable, and unfinished work never replaces finished."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from parsgd.errors import DataError
+from parsgd.backends import Backend
+from parsgd.errors import DataError, OptionError
 from parsgd.lab.analysis.reference import SUCCESSFUL
 from parsgd.storage import ownership, reports, study_format
 from parsgd.storage.records import Record
@@ -15,6 +16,18 @@ SAVED = (*STORED, *reports.TABLES)
 def report_names(suffix: str) -> tuple[str, ...]:
     """Every file that a report may consist of."""
     return (*(f"{name}.{suffix}" for name in reports.FIGURES), reports.PAGE)
+
+
+def check_output(
+    backend: Backend, folder: Path, names: Iterable[str], inputs: Iterable[Path] = ()
+) -> None:
+    """Refuse a folder in which these files cannot be written, before work is done and lost.
+
+    Under MPI only the reporting rank need see the folder, but every rank must stop.
+    """
+    obstacle = ownership.find_obstacle(folder, names, inputs) if backend.is_reporter() else None
+    if obstacle := backend.from_reporter(obstacle):
+        raise OptionError(obstacle)
 
 
 def would_spoil(folder: Path, study: Record, runs: dict[str, Record]) -> bool:

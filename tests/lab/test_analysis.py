@@ -7,7 +7,7 @@ from lab_helpers import EXACT, NASTY
 
 import parsgd
 from parsgd import Hogwild, Sequential, compare
-from parsgd.lab.analysis import intervals, reference as measures
+from parsgd.lab.analysis import intervals, reference
 
 
 def curve(objectives, has_horizon=False, status="finished"):
@@ -17,14 +17,16 @@ def curve(objectives, has_horizon=False, status="finished"):
 
 
 def test_time_to_target_follows_the_measuring_rules():
-    cost = measures.ReferenceOptimum(1.0, 0.0, 1e-9, 0.01).cost_to_target
+    cost = reference.ReferenceOptimum(1.0, 0.0, 1e-9, 0.01).cost_to_target
     assert cost(curve([1, 0.1, 0.001])) == pytest.approx((1.5, 15))
     assert cost(curve([1, 0.001, 0.1, 0.001]))[0] == pytest.approx(2.5)  # a lucky dip is no arrival
     assert cost(curve([1, 0.001, 0.001, 0.0001], has_horizon=True))[0] == 3
     assert (
         cost(curve([1, 0.001, 0.02]))[0] == cost(curve([1, 0.001], status="diverged"))[0] == np.inf
     )
-    assert np.isnan(measures.ReferenceOptimum(1.0, 0.0, 0.1, 0.01).cost_to_target(curve([1, 0]))[0])
+    assert np.isnan(
+        reference.ReferenceOptimum(1.0, 0.0, 0.1, 0.01).cost_to_target(curve([1, 0]))[0]
+    )
     assert intervals.median_and_interval([3, np.inf, 1]) == (3, 1, np.inf)
     assert intervals.median_and_interval(range(1, 21)) == (10.5, 6, 15)  # the sign test's interval
 
@@ -39,18 +41,18 @@ def test_speed_up_splits_into_throughput_and_progress(study):
 
 
 def test_a_crossing_that_measures_nothing_is_named():
-    crossing = measures.ReferenceOptimum(1.0, 0.0, 1e-9, 0.01).crossing
+    crossing = reference.ReferenceOptimum(1.0, 0.0, 1e-9, 0.01).crossing
     assert crossing(curve([1, 0.1, 0.001])) == crossing(curve([1, 0.1, 0.1])) == ""
-    assert crossing(curve([1, 0.001, 0.001])) == measures.EARLY
-    assert crossing(curve([1, 0.009, 0.02, 0.02, 0.009])) == measures.NOISY
+    assert crossing(curve([1, 0.001, 0.001])) == reference.EARLY
+    assert crossing(curve([1, 0.009, 0.02, 0.02, 0.009])) == reference.NOISY
 
 
 def test_a_target_that_is_met_at_once_gives_no_speed_up():
     options = {"checkpoints": 2, "spacing": "linear", "target_gap": 0.5, "step": 0.05}
     results = compare(problem(500), [Sequential(), Hogwild()], 4, backend=EXACT, **options)
-    assert results.table()["speedup"].isna().all() and measures.EARLY in repr(results)
+    assert results.table()["speedup"].isna().all() and reference.EARLY in repr(results)
     said = " ".join(results.findings())
-    assert measures.EARLY in said and "×" not in said
+    assert reference.EARLY in said and "×" not in said
 
 
 def noisy(rng, seeds, noise, slow):

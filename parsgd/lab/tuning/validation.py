@@ -1,0 +1,37 @@
+"""The problem on which `tune_on="validation"` runs its trials."""
+
+from typing import Any
+
+from parsgd.errors import OptionError
+from parsgd.models import Factorization
+from parsgd.problem.arguments import split_rows
+from parsgd.problem.problem import Problem
+from parsgd.problem.python.dataset import DatasetRisk
+
+
+def validation_problem(problem: Problem) -> Problem:
+    """A fifth of the training rows become the test data. The real test data is left out."""
+    if problem.risk.is_sharded:
+        raise OptionError("data that is streamed to MPI ranks can be tuned only on the objective")
+    if isinstance(risk := problem.risk, DatasetRisk):
+        kept, held = map(risk.feed.subset, split_rows(problem.rows, 0.2, 0))
+        loss, collate, evaluate = risk.feed.loss, risk.feed.collate, risk.evaluate
+        return Problem.from_torch(
+            risk.model, kept, loss, held, None, collate, problem.l2, evaluate=evaluate
+        )
+    X, y = problem.arrays()
+    X = problem.risk.as_given(X)
+    weights: Any = problem.risk.objective.sample_weight
+    has_plain_l2 = not risk.model.part_units()  # else no number stands for the default penalty
+    return Problem(
+        X.indices.reshape(-1, 2) if isinstance(problem.model, Factorization) else X,
+        y,
+        problem.risk.loss,
+        problem.l2 if has_plain_l2 else None,
+        problem.intercept,
+        l1=problem.l1,
+        model=problem.model,
+        sample_weight=weights if weights.size else None,
+        dtype=problem.dtype,
+        holdout=0.2,
+    )
