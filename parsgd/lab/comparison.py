@@ -11,7 +11,6 @@ from parsgd.compressors import Compressor
 from parsgd.errors import OptionError, ParsgdWarning, flag, one_of, real_number
 from parsgd.lab import sweep
 from parsgd.lab.analysis.intervals import ENOUGH_SEEDS
-from parsgd.lab.calibration.kept import with_kept_calibration
 from parsgd.lab.design import contenders, specs
 from parsgd.lab.design.configurations import (
     Configuration,
@@ -26,6 +25,7 @@ from parsgd.lab.design.fairness import levelled
 from parsgd.lab.optimum import Optimum, optimum as find_optimum
 from parsgd.lab.results import Results
 from parsgd.lab.running import study_folder
+from parsgd.lab.running.cache import with_kept_calibration
 from parsgd.lab.running.runner import Runner
 from parsgd.problem.problem import Problem
 from parsgd.problem.shards import as_shards, is_one_per_row

@@ -32,8 +32,9 @@ def readable(study: Study, intervals: bool = True) -> TextTable:
     shown = _configuration_columns(study)
     if table["failed"].any():
         shown["status"] = table.apply(_status, axis="columns")
+    rows = [(row, study.is_timed_whole(k)) for k, row in table.iterrows()]
     for column, (heading, show) in _figure_columns(study).items():
-        shown[heading] = [_cell(study, k, column, show, intervals) for k in table.index]
+        shown[heading] = [_cell(row, column, show, intervals, whole) for row, whole in rows]
     cells = pd.DataFrame(shown).map(one_line)
 
     text = "".join(cells.drop(columns="strategy").to_numpy().ravel())  # a label may hold any mark
@@ -95,10 +96,9 @@ def _figure_columns(study: Study) -> dict[str, tuple[str, Show]]:
     return found
 
 
-def _cell(study: Study, k: int, column: str, show: Show, intervals: bool) -> str:
-    row = study.table.loc[k]
+def _cell(row: pd.Series, column: str, show: Show, intervals: bool, is_timed_whole: bool) -> str:
     value, low, high = with_interval(row, column)
-    is_whole = study.is_timed_whole(k) and math.isfinite(value)
+    is_whole = is_timed_whole and math.isfinite(value)
     if column == "seconds_to_target" and row["crossing"]:
         return row["crossing"]
     if column == "progress_per_sample" and is_whole:

@@ -1,11 +1,12 @@
-"""The stored runs of a study, which let a second call do only what is missing."""
+"""A study's stored runs and calibration, which let a second call do only what is missing."""
 
+import dataclasses
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from parsgd.backends import Backend
+from parsgd.backends import Backend, Simulator
 from parsgd.lab.analysis.reference import UNMEASURED
 from parsgd.lab.code_identity import code_identity
 from parsgd.lab.design.configurations import Configuration
@@ -13,6 +14,8 @@ from parsgd.lab.running import study_folder
 from parsgd.problem.problem import Problem
 from parsgd.storage import ownership, study_format
 from parsgd.storage.records import Record, to_json
+from parsgd.support import machine
+from parsgd.support.notices import tell
 
 Role = Literal["tuning", "timed", "diagnosis"]  # only the timed runs are in the table
 
@@ -40,15 +43,12 @@ class RunCache:
         """A digest of everything that can change a run's outcome. The label cannot."""
         if problem.fingerprint not in self._codes:  # once, as a run may change what the code holds
             self._codes[problem.fingerprint] = code_identity(*problem.risk.code())
-        code, described = (
-            (configuration.code, self._codes[problem.fingerprint]),
-            configuration.describe(),
-        )
+        code = configuration.code, self._codes[problem.fingerprint]
+        described = configuration.describe() | {"label": ""}
         # Times from another machine or version must not be mixed in.
         setting = repr(self._backend), self._machine
         timing = (self._min_seconds, configuration.twin) if role == "timed" else ()
-        facts = problem.fingerprint, described | {"label": ""}, code, seed, role, setting, timing
-        return hashlib.sha256(to_json(facts).encode()).hexdigest()[:20]
+        return _digest(problem.fingerprint, described, code, seed, role, setting, timing)
 
     def create_folder(self) -> None:
         if self._folder:
@@ -73,3 +73,27 @@ class RunCache:
         if self._folder and not study_folder.would_spoil(self._folder, study, runs):
             ownership.require_free(self._folder, study_folder.STORED)
             study_format.write_study(self._folder, study)
+
+
+def with_kept_calibration(backend: Backend, problem: Problem, folder: Path) -> Backend:
+    """The back end with the calibration that the study in `folder` began with.
+
+    No two calibrations are alike, so a script that is run again would otherwise repeat every run.
+    """
+    if not isinstance(backend, Simulator) or not (names := backend.measured_costs()):
+        return backend
+    fields = {field.name: getattr(backend, field.name) for field in dataclasses.fields(backend)}
+    measured = *names, "measurements", "was_busy"
+    given = {name: x for name, x in fields.items() if name not in measured}
+    key = _digest(problem.fingerprint, machine.describe_machine(), given)
+    if (kept := study_format.read_calibration(folder, key)) is None:
+        if not backend.was_busy:  # its user is told to repeat it, and must then get the new one
+            study_format.write_calibration(folder, key, dict(backend.measurements))
+        return backend
+    if (earlier := Simulator.from_measurements(kept, **given)) != backend:
+        tell([f"the study goes on with the calibration in {folder}; a new folder takes a new one"])
+    return earlier
+
+
+def _digest(*facts: object) -> str:
+    return hashlib.sha256(to_json(facts).encode()).hexdigest()[:20]
