@@ -22,7 +22,7 @@ LAYERS = [
     "training",
     "fitted",
     "strategies compressors backends",
-    "steps schedules",
+    "steps schedules merges",
     "engine",
     "problem",
     "models rules",

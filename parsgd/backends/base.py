@@ -16,11 +16,12 @@ from parsgd.engine.updates.scale import divide
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.memory import zeros_to_overlay
 from parsgd.kernels.reduction import mean_squared_spread
+from parsgd.problem.gradients import ModelState
 from parsgd.problem.ranks import Ranks
 from parsgd.support.values import Value
 
 
-class Merge(NamedTuple):
+class MergeCost(NamedTuple):
     """The cost of bringing the workers' weights together into one model."""
 
     seconds: float = 0.0
@@ -28,7 +29,7 @@ class Merge(NamedTuple):
     rounds: int = 0
 
     @classmethod
-    def of_all_reduce(cls, job: Job, seconds: float) -> "Merge":
+    def of_all_reduce(cls, job: Job, seconds: float) -> "MergeCost":
         return cls(seconds, len(job.evaluated) * job.size * job.dtype.itemsize, 1)
 
 
@@ -37,7 +38,7 @@ class Snapshot(NamedTuple):
 
     weights: Array
     disagreement: float = 0.0  # the workers' mean squared distance from their mean
-    merge: Merge = Merge()
+    merge: MergeCost = MergeCost()
 
 
 def shared_variables(job: Job, initial: Array) -> Variables:
@@ -48,11 +49,11 @@ def shared_variables(job: Job, initial: Array) -> Variables:
 
 def sample_snapshot(job: Job, w: Array, shared: Shared, divisor: float) -> Snapshot:
     """The model of a per-sample strategy, with the real time of any merge that it needed."""
-    began, merge = time.perf_counter(), Merge()
+    began, merge = time.perf_counter(), MergeCost()
     if (weights := shared.merged(w)) is None:
         weights = w.copy()
     else:
-        merge = Merge(time.perf_counter() - began)
+        merge = MergeCost(time.perf_counter() - began)
     divide([weights], job.penalty.unpenalised, divisor)
     with unscaled(job, copies := shared.copies(), [divisor] * len(copies)):
         return Snapshot(weights, shared.disagreement(), merge)
@@ -82,7 +83,7 @@ def round_snapshot(job: Job, vectors: Array, merge: Callable[[], float]) -> Snap
     if job.evaluates_server or disagreement == 0:
         holder = job.workers if job.evaluates_server else job.evaluated[0]
         return Snapshot(vectors[holder, : job.size].copy(), disagreement)
-    cost = Merge.of_all_reduce(job, merge())
+    cost = MergeCost.of_all_reduce(job, merge())
     return Snapshot(vectors[-1, : job.size].copy(), disagreement, cost)
 
 
@@ -117,9 +118,9 @@ class Session:
         """Return a copy of the current model, without disturbing the run."""
         raise NotImplementedError
 
-    def buffers(self, job: Job) -> dict[str, Array]:
-        """What the first evaluated worker's model has changed by itself."""
-        return job.source.changed_buffers(job.key_of(job.evaluated[0]))
+    def model_states(self, job: Job) -> list[ModelState]:
+        """That of each process."""
+        return [job.source.state_of(rank) for rank in range(job.processes)]
 
     def diagnostics(self) -> list[ProcessDiagnostics]:
         raise NotImplementedError

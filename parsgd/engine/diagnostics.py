@@ -1,11 +1,12 @@
 """What one process measured in a run with `diagnose=True`."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from parsgd.engine.samples.probe import MERGING, STALENESS_SUM, WAITING, Staleness
+from parsgd.engine.samples.probe import MERGING, STALENESS_BINS, STALENESS_SUM, WAITING, Staleness
 from parsgd.engine.samples.task import Task
 from parsgd.engine.updates.writer import CountedWrites
 from parsgd.kernels.compiler import Array
@@ -23,6 +24,13 @@ class ProcessDiagnostics:
     writes: int = 0
     lost_writes: int = 0
     reported: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of_stalenesses(cls, counts: Mapping[int, int]) -> "ProcessDiagnostics":
+        bins = np.minimum(np.array(list(counts), np.int64), STALENESS_BINS - 1)
+        histogram = np.bincount(bins, list(counts.values())).astype(np.int64)
+        total = sum(staleness * count for staleness, count in counts.items())
+        return cls(staleness=np.trim_zeros(histogram, "b"), staleness_sum=total)
 
     @classmethod
     def of(cls, task: Task) -> "ProcessDiagnostics":

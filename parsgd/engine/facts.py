@@ -11,16 +11,14 @@ from parsgd.engine.rounds.compression import Compressor
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.models import Loss, Model
-from parsgd.problem.compiled.coordinates import most_writes
-from parsgd.problem.compiled.objective import Arrays
 from parsgd.problem.gradients import GradientSource
-from parsgd.problem.inverse_counts import entries
 from parsgd.problem.penalty import Penalty
 from parsgd.problem.rows.division import Shards
+from parsgd.problem.usage import Usage, entries
 from parsgd.rules import Rule
 
 if TYPE_CHECKING:  # workers start sooner without SciPy
-    from parsgd.problem.risk import Risk
+    from parsgd.problem.compiled.risk import CompiledRisk
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,10 +38,7 @@ class Facts:
     is_warm: bool  # whether the user has given the first weights
     # The relative gap at which a strategy that can tell may end; None if it must spend its budget.
     tolerance: float | None
-    arrays: Arrays
     source: GradientSource
-    row_scratch_size: int  # what the model needs for one row
-    longest_row: list[int]  # empty until `row_writes` is asked for; copies of the facts share it
 
     @property
     def size(self) -> int:
@@ -53,7 +48,11 @@ class Facts:
     @property
     def counts(self) -> Array:
         """For each weight, the number of rows that use it."""
-        return self.arrays.counts
+        return self.usage.counts
+
+    @property
+    def usage(self) -> Usage:
+        return self.source.usage
 
     @property
     def epochs(self) -> float:
@@ -61,11 +60,11 @@ class Facts:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.arrays.objective.y.dtype
+        return self.source.dtype
 
     @property
     def intercept(self) -> bool:
-        return self.arrays.objective.data.intercept
+        return self.source.intercept
 
     @property
     def reads_rows(self) -> bool:
@@ -85,21 +84,21 @@ class Facts:
     @property
     def row_writes(self) -> int:
         """The most weights that one row writes. Finding out takes a pass over the data."""
-        if self.is_dense:
-            return self.size
-        if not self.longest_row:
-            longest = most_writes(self.arrays.objective, self.size, self.row_scratch_size)
-            self.longest_row.append(longest)
-        return self.longest_row[0]
+        return self.size if self.is_dense else self.source.longest_row
 
     @property
     def has_even_penalty(self) -> bool:
         """False if the columns were rescaled, which gives each weight an l2 of its own."""
-        return self.arrays.penalty_table is None
+        return self.usage.penalty_table is None
+
+    @property
+    def proximal_penalty(self) -> Penalty:
+        """The part of the penalty that each update applies, after the rule."""
+        return self.source.proximal_part(self.penalty)
 
     def penalty_curvature(self) -> Array:
         """Each weight's own l2."""
-        table = entries(self.arrays.penalty_table or self.arrays.inverse_counts, self.size)
+        table = entries(self.usage.penalty_table or self.usage.inverse_counts, self.size)
         return self.penalty.l2 * np.maximum(table, 0) * self.counts
 
 
@@ -127,7 +126,7 @@ class Curvature:
         """The `rank` steepest directions of a linear model, or all if there are few features."""
         raise OptionError("only the linear model has a spectrum")
 
-    def linear_risk(self, asker: str) -> "Risk":
+    def linear_risk(self, asker: str) -> "CompiledRisk":
         """The loss itself, for a strategy that finds the curvature at its own weights."""
         raise OptionError(
             f"{asker} needs a compiled model whose scores are linear in its weights; "

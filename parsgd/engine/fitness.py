@@ -11,7 +11,7 @@ from parsgd.engine.samples.task import BLOCK
 from parsgd.engine.strategy import Strategy
 from parsgd.engine.updates.rule_vetting import check_state_use
 from parsgd.errors import OptionError, whole_number
-from parsgd.models.linear import Linear, Multinomial
+from parsgd.rules.base import Use
 
 _MOST_SHRINKAGE = 60  # in an epoch; with more, rare weights would become subnormal
 _CHEAP_TO_FOLD = 50_000  # weights
@@ -25,13 +25,11 @@ def check_rule(facts: Facts, strategy: Strategy, plan: Plan) -> None:
     has_one_vector = not strategy.in_rounds or (facts.workers == 1 and not strategy.has_server)
     if rule.remembers_rows and rule.largest_norm:
         raise OptionError(f"{name} cannot clip: its stored slopes would no longer cancel the noise")
-    if rule.in_python and not strategy.in_rounds and facts.workers > 1 and not strategy.has_server:
-        raise OptionError(
-            f"{name} keeps its state in one process, but under {strategy!r} every worker writes "
-            "the shared weights; use Master or a round strategy, or a compiled rule such as AdamW"
-        )
-    if rule.in_python and facts.penalty.l1:
-        raise OptionError(f"{name} cannot apply an L1 penalty; add that to your loss")
+    has_many_writers = not strategy.in_rounds and facts.workers > 1 and not strategy.has_server
+    is_merged_by_server = strategy.in_rounds and strategy.has_server and plan.trains
+    rule.check_use(
+        Use(repr(strategy), has_many_writers, not is_merged_by_server, facts.penalty.l1 > 0)
+    )
     if rule.remembers_rows and (needs_batches(facts, plan) or not has_one_vector):
         raise OptionError(
             f"{name} needs single rows written to one vector, which {strategy!r} does not do; "
@@ -56,7 +54,12 @@ def settled(facts: Facts, strategy: Strategy, plan: Plan) -> Plan:
         if rule.remembers_rows or rule.sees_rows:
             raise OptionError(f"{rule!r} needs single rows, but an outer step has only a vector")
         check_state_use(rule, facts.dtype)
-        plan = dataclasses.replace(plan, outer_rule=rule.for_model(facts.model, facts.dtype))
+        plan = dataclasses.replace(
+            plan, outer_rule=(rule := rule.for_model(facts.model, facts.dtype))
+        )
+        rule.check_use(
+            Use(repr(strategy), has_many_writers=False, moves_result=False, has_l1=False)
+        )
     if plan.evaluated is not None:
         given = np.atleast_1d(plan.evaluated).tolist()
         ranks = {whole_number("an evaluated rank", r, 0, facts.workers - 1) for r in given}
@@ -64,6 +67,15 @@ def settled(facts: Facts, strategy: Strategy, plan: Plan) -> Plan:
             raise OptionError("a plan's `evaluated` names one or more workers of a round strategy")
         plan = dataclasses.replace(plan, evaluated=sorted(ranks))
     return plan
+
+
+def may_renumber_rows(facts: Facts, strategy: Strategy, plan: Plan) -> bool:
+    """A shuffled copy numbers the rows anew, so nothing may look things up by those numbers."""
+    if facts.rule.uses_row_numbers:
+        return False
+    if strategy.in_rounds and not plan.local_loop:
+        return True
+    return strategy.planned_for_its_loop and not plan.access.uses_row_numbers
 
 
 def suits_scale(facts: Facts, strategy: Strategy, plan: Plan, step: float) -> bool:
@@ -75,8 +87,8 @@ def suits_scale(facts: Facts, strategy: Strategy, plan: Plan, step: float) -> bo
         return False
     shrinkage = step * facts.penalty.l2
     return (
-        type(facts.model) in (Linear, Multinomial)
-        and not facts.arrays.objective.data.X.is_dense()
+        facts.model.is_plain
+        and not facts.source.objective.data.X.is_dense()
         and facts.rule.is_plain
         and facts.has_even_penalty
         and not facts.penalty.l1

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from parsgd.engine.facts import Facts
 from parsgd.engine.plan import Plan
 from parsgd.engine.strategy import Strategy
 from parsgd.engine.updates.scale import MOST_GROWTH
+from parsgd.engine.updates.state import State
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.curve import Curve, fill_steps
 from parsgd.kernels.locks import LINE, Zeros
@@ -70,7 +72,7 @@ class Job(Facts):
 
     @property
     def layout(self) -> Layout:
-        return self.model.parameter_layout(self.arrays.objective.data)
+        return self.source.layout
 
     @property
     def processes(self) -> int:
@@ -99,7 +101,7 @@ class Job(Facts):
 
     def bytes_needed(self) -> float:
         """About how much memory the run adds to that of the data."""
-        objective, per_weight = self.arrays.objective, self.dtype.itemsize * (1 + self.rule.slots)
+        per_weight = self.dtype.itemsize * (1 + self.rule.slots)
         if self.strategy.in_rounds:
             per_weight += 2 * self.dtype.itemsize
             if self.in_batches or self.plan.exchanges_gradients:
@@ -111,9 +113,20 @@ class Job(Facts):
             if self.compressor:
                 per_weight += _FEEDBACK_BYTES
             per_weight *= self.processes
-        slopes = objective.y.nbytes * objective.data.outputs if self.rule.remembers_rows else 0
+        slopes = math.prod(self._slopes_shape) * self.dtype.itemsize
         models = self.source.worker_bytes * self.processes
         return (per_weight + self.plan.extra_bytes) * self.size + slopes + models
+
+    @property
+    def _slopes_shape(self) -> tuple[int, int]:
+        if not self.rule.remembers_rows:
+            return 0, 0
+        return self.source.objective.y.size, self.source.objective.data.outputs
+
+    def rule_state(self, variables: Variables) -> State:
+        """What the rule sees, if no other process writes these variables at the same time."""
+        state = State.create(self.rule, variables.w, variables.slots, self.usage.inverse_counts)
+        return state._replace(slopes=variables.slopes, earlier=self.resumed.updates)
 
     def variables(self, initial: Array, zeros: Zeros) -> Variables:
         w = zeros(self.size, self.dtype)
@@ -122,11 +135,11 @@ class Job(Facts):
         slots = tuple(zeros(self.size, self.dtype) for _ in range(self.rule.slots))
         for slot, earlier in zip(slots, self.resumed.slots, strict=False):
             slot[:] = earlier
-        objective, slopes = self.arrays.objective, np.zeros((0, 0), self.dtype)
+        slopes = np.zeros((0, 0), self.dtype)
         if self.row_numbers is not None:
             slopes = self.row_numbers
         elif self.rule.remembers_rows:
-            slopes = zeros((objective.y.size, objective.data.outputs), self.dtype)
+            slopes = zeros(self._slopes_shape, self.dtype)
         words = zeros((3, LINE), np.int64)
         return Variables(w, slots or (np.zeros(0, self.dtype),), slopes, *words)
 
@@ -205,7 +218,7 @@ class Job(Facts):
     @functools.cached_property
     def scratch_size(self) -> int:
         """The room for all that a read passes on to its write."""
-        size = self.row_scratch_size
+        size = self.source.scratch_size
         if self.is_scaled:
             size += 1  # for the divisor
         if self.has_batch_units:

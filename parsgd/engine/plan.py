@@ -11,7 +11,7 @@ from parsgd.kernels.sampling import SAMPLINGS
 from parsgd.rules import Rule
 
 if TYPE_CHECKING:  # workers start sooner without SciPy
-    from parsgd.problem.risk import Risk
+    from parsgd.problem.compiled.risk import CompiledRisk
 
 
 class Access(NamedTuple):
@@ -28,6 +28,9 @@ class Access(NamedTuple):
     # If above 0, every worker's claim gives the same rows, up to so many. The loop shares them out,
     # and must pass a barrier before it claims again.
     same_rows: int = 0
+    # False if the loop looks nothing up by a row's number, so that the rows may be copied in an
+    # order that is quicker to read. A round strategy says so only if it has a `local_loop`.
+    uses_row_numbers: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +58,7 @@ class Plan:
     own_epochs: int = 0  # if it calls `finish` at `facts.tolerance`: the most that it may need
     numbers_per_row: int = 0  # which such a loop keeps in `task.state.slopes`
     # Given the risk, l2 and those numbers, an objective that is never above the optimum.
-    lower_bound: Callable[["Risk", float, Array], float] | None = None
+    lower_bound: Callable[["CompiledRisk", float, Array], float] | None = None
 
     # For a per-sample strategy:
     access: Access = Access()  # noqa: RUF009

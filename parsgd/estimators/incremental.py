@@ -117,14 +117,16 @@ class IncrementalSGD(ParallelSGD):
         strategy = self.strategy or first_method(problem, workers, Processes())
         rule = check_strategy(strategy).rule
         if memory is None or memory.kind is not type(rule):
-            memory = RuleMemory.create(rule, problem.risk, self.coef_.shape[-1], batch.before.rows)
+            memory = RuleMemory.create(
+                rule, problem.on_rows(), self.coef_.shape[-1], batch.before.rows
+            )
         step = stream_step(self.step, batch.before.rows, batch.weight, memory)
         changed = preconditioned(problem, strategy, step)
-        units = Units(problem.risk, changed.variables if changed else None, batch.weight)
+        units = Units(problem.on_rows(), changed.variables if changed else None, batch.weight)
         relay = Relay(memory.recall(batch.columns, units))
 
         shifted = intercept + (coef * batch.center).sum(1) if self.fit_intercept else 0 * intercept
-        known = problem.risk.known_targets
+        known = problem.on_rows().rows.stream.targets
         if changed and known and self.fit_intercept and not batch.before.targets.spread:
             # Steps of the size of the targets' spread would never reach a far centre.
             shifted = np.full(1, known.constant)
@@ -163,12 +165,9 @@ class IncrementalSGD(ParallelSGD):
                 dtype=batch.X.dtype,
                 _classes=np.arange(max(2, outputs)) if hasattr(self, "classes_") else None,
             )
-        risk = problem.risk
-        batch.after.describe_columns(risk)
-        if problem.classes is None:
-            risk.know_targets(batch.after.targets.known(risk.loss))
+        problem = problem.within(batch.after.as_stream(problem.on_rows(), problem.classes is None))
         if l2 is None:
-            l2, _ = default_l2(risk)
+            l2, _ = default_l2(problem.on_rows())
         # A problem scales its sample weights to a mean of 1, so the penalty is scaled with them.
         return problem.replace(l2=l2 / batch.weight, l1=l1 / batch.weight)
 
@@ -198,7 +197,7 @@ class IncrementalSGD(ParallelSGD):
 
 def _factors(rule: Rule, problem: Problem, state: RuleState, units: Units, pull: Array) -> Array:
     """The rule's factors on the steps of a late penalty, whose gradient has the size `pull`."""
-    factors = step_factors(rule, problem.risk, state)[units.places[:, 1:]].astype(float)
+    factors = step_factors(rule, problem.on_rows(), state)[units.places[:, 1:]].astype(float)
     if not rule.is_adaptive:
         return factors
     # As in `Writer.apply`, the penalty does not move a weight by more than the step.

@@ -28,7 +28,9 @@ def metrics_at(problem: Problem, w: Array) -> dict[str, float]:
     """The figures at a flat vector."""
     if (test := problem.held_out) is None:
         return problem.risk.own_metrics(w)
-    return _figures(test, Predictor.of(problem), problem.risk.scores(w, test.data, test.y.size))
+    return _figures(
+        test, Predictor.of(problem), problem.on_rows().scores(w, test.data, test.y.size)
+    )
 
 
 def metrics_of(problem: Problem, fitted: Predictor) -> dict[str, float]:

@@ -37,7 +37,7 @@ class Predictor:
         """The problem's model at a flat vector. Without one, it has no parts."""
         risk, parts = problem.risk, {}
         if w is not None:
-            parts = risk.model.split(risk.data, w, risk.renumbering)
+            parts = risk.parts(w)
             parts = {name: np.array(part, order="C") for name, part in parts.items()}
             for name, unit in risk.model.part_units().items():
                 parts[name] *= unit
@@ -47,9 +47,9 @@ class Predictor:
             encoder=problem.encoder,
             loss=problem.loss,
             classes=problem.classes,
-            outputs=risk.data.outputs,
+            outputs=problem.outputs,
             intercept=problem.intercept,
-            offset=float(risk.objective.offset),
+            offset=problem.offset,
             bounds=problem.bounds,
             dtype=problem.dtype,
             parts=parts,

@@ -37,7 +37,9 @@ class Scorer(abc.ABC):
     @functools.cached_property
     def vector(self) -> Array:
         w, place = np.zeros(self.model.size(self.data)), np.arange(self.data.features)
-        return assemble(self.model, self.data, place, self.parts, w)
+        return assemble(
+            self.model, self.model.split(self.data, np.arange(w.size), place), self.parts, w
+        )
 
 
 def scorer_class(model: Model) -> type[Scorer]:

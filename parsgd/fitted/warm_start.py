@@ -133,7 +133,7 @@ class WarmStart:
         return {name: np.array(fold(name, part), order="C") for name, part in parts.items()}
 
     def _used_features(self, risk: Risk) -> Array:
-        used = self._new.model.split(risk.data, ~risk.untouched(), risk.renumbering)["weights"]
+        used = risk.parts(~risk.untouched())["weights"]
         return self._unfolded({"weights": used})["weights"][0]
 
     def _check_same_layout(self, old: Predictor) -> None:

@@ -65,10 +65,10 @@ NOTHING = -1  # in place of an index in `Timekeeper.wait`, this stands for the n
 
 
 class Timekeeper(Protocol):
-    """What locks and queues need from a worker. `engine/probe.py` describes the methods."""
+    """What locks and queues need from a worker. `engine/samples/probe.py` describes the methods."""
 
-    running: Array
-
+    @property
+    def running(self) -> Array: ...
     def now(self) -> Index: ...
     def waited(self, since: Index) -> None: ...
     def merged(self, since: Index) -> None: ...

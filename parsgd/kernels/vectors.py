@@ -49,6 +49,17 @@ def _spread(builder: Any, value: Any, kind: Any) -> Any:
 
 
 @intrinsic
+def is_alike(_: Any, first: Any, second: Any) -> Any:
+    """Whether two vectors are contiguous and of one type, as the loops here need. A constant."""
+    answer = first.dtype == second.dtype and first.layout == second.layout == "C"
+
+    def emit(context: Any, *_: Any) -> Any:
+        return context.get_constant(types.boolean, answer)
+
+    return types.boolean(first, second), emit
+
+
+@intrinsic
 def dot_and_copy(
     _: Any, w: Any, first: Any, second: Any, count: Any, out: Any, first_to: Any, second_to: Any
 ) -> Any:

@@ -37,8 +37,8 @@ class Inspection:
 
 def inspect(problem: Problem, seed: int = 0) -> Inspection:
     """Describe the problem. On large data, rho is estimated from rows drawn with `seed`."""
-    risk, n = problem.risk, problem.rows
-    rows, scales = risk.data.X, feature_scales(risk)
+    risk, n = problem.on_rows(), problem.rows
+    rows, scales = risk.rows.data.X, feature_scales(risk)
     if isinstance(rows, DenseRows):  # an update writes every weight, even where a row has 0
         entries, omega, delta, rho = rows.values.size, problem.features, 1.0, 1.0
     else:

@@ -38,7 +38,7 @@ def optimum(problem: Problem) -> Optimum | None:
         found = Optimum(**json.loads(path.read_text()))
     except (OSError, ValueError, TypeError):
         found = None
-    if problem.risk.total(int(found is None)):  # MPI ranks solve together or not at all
+    if problem.risk.spread.total(int(found is None)):  # MPI ranks solve together or not at all
         found = _Solver(problem).solve()
         keep(path, json.dumps(dataclasses.asdict(found)).encode())
     return found
@@ -75,23 +75,23 @@ class _Solver:
     """The unknowns are a (features + 1) × outputs matrix, with the intercepts first."""
 
     def __init__(self, problem: Problem) -> None:
-        risk, objective = problem.risk, problem.risk.objective
-        rows = objective.data.X
-        outputs = objective.data.outputs
+        rows = problem.on_rows().rows
+        rows = rows.data.X
+        outputs = rows.data.outputs
         # A Newton step holds about 8 arrays of the scores' size, and 14 of the weights'.
-        arrays = 8 * outputs * (8 * objective.y.size + 14 * (problem.features + 1))
+        arrays = 8 * outputs * (8 * rows.y.size + 14 * (problem.features + 1))
         purpose = "finding the optimum" + (f" for {outputs:,} classes" if outputs > 1 else "")
         require_memory(24 * max(rows.values.size, rows[1].size) + arrays, purpose)
-        self.X, self.y = risk.matrix(), objective.y.astype(float)[:, None]
-        weight = objective.sample_weight
+        self.X, self.y = rows.matrix(), rows.y.astype(float)[:, None]
+        weight = rows.sample_weight
         self.weight = (weight.astype(float)[:, None] if weight.size else 1.0) / problem.rows
-        self.loss, self.total, self.intercept = problem.loss, risk.total, problem.intercept
-        self.shape = problem.features + 1, objective.data.outputs
+        self.loss, self.total, self.intercept = problem.loss, rows.total, problem.intercept
+        self.shape = problem.features + 1, rows.data.outputs
         self.penalty = dataclasses.replace(problem.penalty, unpenalised=1)
         # The columns that most rows hold may be far from 0, or correlated, which Jacobi's
         # preconditioner cannot mend. So they are centred, and are solved for as one block.
-        common = np.flatnonzero(risk.feature_counts >= problem.rows / 2)
-        if self.intercept and common.size and risk.has_values:
+        common = np.flatnonzero(rows.feature_counts >= problem.rows / 2)
+        if self.intercept and common.size and rows.has_values:
             self.X = self.centred(common)
         if self.intercept and self.loss == "squared":
             self.y -= self.total(np.sum(self.y * self.weight))

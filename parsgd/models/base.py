@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from parsgd.kernels.compiler import Array, Index, Real
 from parsgd.kernels.parts import Part
 from parsgd.kernels.rows import Rows
+from parsgd.support.inheritance import forget_if_overridden
 
 Layout = dict[str, tuple[slice, tuple[int, ...]]]  # each parameter's place in the vector, and shape
 
@@ -29,6 +30,23 @@ class Sizes(NamedTuple):
     row_square: float  # mean squared length of a row, without the intercept
     target: float  # standard deviation of real targets; 1 for classes
     slope: float = 1.0  # the unit of the loss's slopes: for the squared loss, that of the targets
+
+
+class Sink(Protocol):
+    """What a model writes a row's gradient into. Its methods are compiled.
+
+    A `Writer` applies the rule and the penalty. Other sinks add up a batch, or list the weights.
+    """
+
+    def update(self, w: Array, j: Index, gradient: Real) -> None: ...
+
+    def update_run(
+        self, w: Array, first: Index, count: Index, scale: Real, source: Array, start: Index
+    ) -> None:
+        """For `count` consecutive weights, which must all be used by the same rows.
+
+        The gradient of weight `first + k` is `scale * source[start + k]`.
+        """
 
 
 class Model(Part):
@@ -52,6 +70,26 @@ class Model(Part):
     # To multiply every score by c, multiply each of these parts by c to this power.
     target_exponents: ClassVar[dict[str, float]] = {}
 
+    # The next two are promises about the compiled methods, so a subclass with new ones loses them.
+    # True if a score is an intercept plus w·x, with the weights where `Linear` has them.
+    is_plain: ClassVar[bool] = False
+    # False if it looks nothing up by a row's number, so that the rows may be copied in a new order.
+    uses_row_numbers: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        methods = "forward capped backward write size unpenalised offset split"
+        forget_if_overridden(cls, Model, "is_plain uses_row_numbers", methods)
+
+    def for_outputs(self, outputs: int) -> "Model":
+        """The model that gives so many scores for each row."""
+        return self
+
+    @classmethod
+    def states_sensitivity(cls) -> bool:
+        """If not, it is measured."""
+        return cls.is_plain or cls.sensitivity is not Model.sensitivity
+
     def size(self, data: Data) -> int:
         """The number of weights."""
         raise NotImplementedError(f"{type(self).__name__} is missing the method `size(self, data)`")
@@ -68,7 +106,7 @@ class Model(Part):
     def backward(self, data: Data, w: Array, i: Index, scratch: Array) -> None:
         """Compiled. Called once the scores are slopes. This is the last chance to read `w`."""
 
-    def write(self, data: Data, rule: Any, w: Array, i: Index, scratch: Array) -> None:
+    def write(self, data: Data, rule: Sink, w: Array, i: Index, scratch: Array) -> None:
         """Compiled. Call `rule.update(w, j, gradient)` once for each coordinate of row i.
 
         The set of coordinates must depend only on the row, because each update also applies a share

@@ -2,14 +2,15 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
-from parsgd.models.base import Data, Model
+from parsgd.models.base import Model
 
 STATE = "state."  # starts the names of the stored parts that are not trained
 
@@ -32,6 +33,31 @@ class Batch:
     out: Array | None  # the gradient may be written here, which saves a copy
     # The problem's loss: for the batch's scores, their weighted mean loss and its gradient by them.
     loss: Callable[[Any], tuple[float, Array]]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Mean:
+    """A batch's loss."""
+
+    value: float
+    count: float  # what it is the mean over: the rows, unless the user's loss says otherwise
+
+
+def weighted_mean(means: Iterable[Mean]) -> float:
+    """That of all the batches together."""
+    counted = [mean for mean in means if mean.count]
+    count = sum(mean.count for mean in counted)
+    return sum(mean.value * mean.count for mean in counted) / count if count else math.nan
+
+
+class Trainee(Protocol):
+    """The copy of a model that one worker trains."""
+
+    def differentiate(self, w: Array, batch: Any, marks: Array) -> Mean:
+        """Put the gradient of the batch's mean loss in `batch.out`, and add to its `marks`."""
+
+    def changed_buffers(self) -> dict[str, Array]:
+        """Those that are no longer as they were given."""
 
 
 class BatchModel(Model):
@@ -67,8 +93,29 @@ class BatchModel(Model):
         with threadpoolctl.threadpool_limits(1):
             yield
 
-    def counts(self, data: Data, rows: int, feature_counts: Array) -> Array:
-        return np.full(self.size(data), rows, np.uint32)
+    def evaluate(self, w: Array, batch: Any) -> Mean:
+        return Mean(float(self.loss(w, batch)), batch.y.size)
+
+    def differentiate(self, w: Array, batch: Any, marks: Array) -> Mean:
+        answer, name = self.loss_and_gradient(w, batch), type(self).__name__
+        if not isinstance(answer, tuple | list) or len(answer) != 2 or np.ndim(answer[0]):
+            raise OptionError(f"{name}.loss_and_gradient must return a number and a gradient")
+        loss, gradient = answer
+        if np.shape(gradient) != w.shape:
+            raise OptionError(
+                f"{name} gives a gradient of shape {np.shape(gradient)} for {w.size} weights"
+            )
+        if gradient is not batch.out:
+            batch.out[:] = gradient
+        return Mean(float(loss), batch.y.size)
+
+    def marks(self) -> int:
+        """How many counts go with a gradient, to say which parts of the model it has used."""
+        return 0
+
+    def for_run(self) -> Self:
+        """The model that is sent to the workers, with any global settings of this process."""
+        return self
 
     def doubts_about(self, targets: str) -> list[str]:
         """Warnings about how the model suits a loss with such `targets`."""
@@ -80,18 +127,17 @@ class BatchModel(Model):
 
     # Buffers are what a model changes by itself while it trains, or must otherwise keep.
 
-    def for_worker(self, buffers: Mapping[str, Array], dtype: Any) -> Self:
-        """The model that one worker trains, starting with these buffers in place of its own."""
+    def for_worker(self, buffers: Mapping[str, Array], dtype: Any) -> Trainee:
+        """It starts with these buffers in place of its own."""
         return self
 
     def changed_buffers(self) -> dict[str, Array]:
-        """Those of a worker's model that are no longer as they were given."""
         return {}
 
     def find_buffers(
         self, w: Array, changed: Mapping[str, Array], batches: Iterable[Batch]
     ) -> dict[str, Array]:
-        """All that evaluation needs besides `w`, given a worker's and some training batches."""
+        """All that evaluation needs besides `w`, given the workers' and some training batches."""
         return {}
 
     def use_buffers(self, buffers: Mapping[str, Array]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from parsgd.kernels.compiler import Array, Index, Real, u64
 from parsgd.kernels.intrinsics import items_per_line, like
 from parsgd.kernels.vectors import dot_and_copy
-from parsgd.models.base import Data, Model, Sizes
+from parsgd.models.base import Data, Model, Sink, Sizes
 from parsgd.support.arguments import argument, whole
 
 
@@ -26,6 +26,7 @@ class Factorization(Model):
 
     caps_steps: ClassVar[bool] = True
     renumbers: ClassVar[bool] = True
+    uses_row_numbers: ClassVar[bool] = False
     target_exponents: ClassVar[dict[str, float]] = {"weights": 0.5, "biases": 1}
 
     def bias_unit(self) -> float:
@@ -52,7 +53,7 @@ class Factorization(Model):
         overshoot = like(weight, reach) * weight * square
         return weight / overshoot if overshoot > 1 else weight
 
-    def write(self, data: Data, rule: Any, w: Array, i: Index, scratch: Array) -> None:
+    def write(self, data: Data, rule: Sink, w: Array, i: Index, scratch: Array) -> None:
         user, item = self.runs(data, i)
         width, slope = u64(self.factors + 1), scratch[0]
         rule.update_run(w, user, width, slope, scratch, 1)

@@ -4,13 +4,12 @@ For dense data the weights are grouped by output, and for sparse data by feature
 loop always runs over contiguous memory.
 """
 
-from typing import Any
-
 import numpy as np
 
 from parsgd.kernels.compiler import Array, Index, Real, inline, u64
 from parsgd.kernels.intrinsics import like
 from parsgd.kernels.rows import DenseRows, Rows
+from parsgd.models.base import Sink
 
 
 @inline
@@ -40,7 +39,7 @@ def project(X: Rows, i: Index, w: Array, base: Index, out: Array) -> None:
 
 
 @inline
-def spread(X: Rows, i: Index, rule: Any, w: Array, base: Index, slopes: Array) -> None:
+def spread(X: Rows, i: Index, rule: Sink, w: Array, base: Index, slopes: Array) -> None:
     """Write the gradient of the matrix at `w[base:]`: row i times `slopes`."""
     first, last = X.span(i)
     if X.is_dense():

@@ -6,7 +6,7 @@ import numpy as np
 
 from parsgd.kernels.compiler import Array, Index, u64
 from parsgd.kernels.intrinsics import like
-from parsgd.models.base import Data, Model
+from parsgd.models.base import Data, Model, Sink
 from parsgd.models.layer import as_matrix, layer_counts, project, spread
 
 # A larger vector no longer fits in a core's private cache, so prefetching pays.
@@ -19,6 +19,8 @@ class Linear(Model):
     convex: ClassVar[bool] = True
     linear: ClassVar[bool] = True
     renumbers: ClassVar[bool] = True
+    uses_row_numbers: ClassVar[bool] = False
+    is_plain: ClassVar[bool] = True
     target_exponents: ClassVar[dict[str, float]] = {"weights": 1, "intercept": 1}
 
     def forward(self, data: Data, w: Array, i: Index, scratch: Array) -> None:
@@ -28,7 +30,7 @@ class Linear(Model):
             score += data.X.value(p) * w[u64(1) + data.X.column(p, first)]
         scratch[0] = score + w[0] if data.intercept else score
 
-    def write(self, data: Data, rule: Any, w: Array, i: Index, scratch: Array) -> None:
+    def write(self, data: Data, rule: Sink, w: Array, i: Index, scratch: Array) -> None:
         first, last = data.X.span(i)
         slope = scratch[0]
         if data.X.is_dense():
@@ -44,6 +46,10 @@ class Linear(Model):
             first, last = data.X.span(i)
             for p in range(first, last):
                 cache.fetch(w, u64(1) + data.X.column(p, first))
+
+    def for_outputs(self, outputs: int) -> Model:
+        # A subclass may have more to it, which the other class would lose.
+        return Multinomial() if outputs > 1 and type(self) is Linear else self
 
     def size(self, data: Data) -> int:
         return (1 + data.features) * data.outputs
@@ -62,12 +68,15 @@ class Linear(Model):
 class Multinomial(Linear):
     """A linear score for each class. `Problem` picks it for the softmax loss."""
 
+    uses_row_numbers: ClassVar[bool] = False
+    is_plain: ClassVar[bool] = True
+
     def forward(self, data: Data, w: Array, i: Index, scratch: Array) -> None:
         for k in range(u64(data.outputs)):
             scratch[k] = w[k] if data.intercept else like(w, 0)
         project(data.X, i, w, data.outputs, scratch[: data.outputs])
 
-    def write(self, data: Data, rule: Any, w: Array, i: Index, scratch: Array) -> None:
+    def write(self, data: Data, rule: Sink, w: Array, i: Index, scratch: Array) -> None:
         spread(data.X, i, rule, w, data.outputs, scratch[: data.outputs])
         if data.intercept:
             rule.update_run(w, 0, data.outputs, 1, scratch, 0)

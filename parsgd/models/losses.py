@@ -1,14 +1,24 @@
 """Losses of a score and a target."""
 
-from typing import ClassVar
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from parsgd.kernels.compiler import Array, Real, u64
+from parsgd.kernels.compiler import Array, Real, inline, u64
 from parsgd.kernels.exponential import exp, softplus
 from parsgd.kernels.intrinsics import like
 from parsgd.kernels.parts import Part
 from parsgd.models.bends import Bends, SingleBends, SoftmaxBends
+from parsgd.support.inheritance import forget_if_overridden
+
+
+class BestConstant(NamedTuple):
+    scores: Array  # one for each output
+    loss: float  # the mean
+
+
+Shares = Callable[[], Array]  # finds each class's share of the rows
 
 
 class Loss(Part):
@@ -21,14 +31,28 @@ class Loss(Part):
     curvature: ClassVar[float] = 1.0
     bounded_slope: ClassVar[bool] = False  # if so, one long row cannot make a run explode
     smooth: ClassVar[bool] = True  # if not, a constant step never comes to rest at its corner
+    # True if multiplying a score and its target by c multiplies the loss by c², and adding to both
+    # changes nothing. The targets can then be standardised.
+    is_quadratic: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        """What a parent knows about its second derivative does not hold for another function."""
         super().__init_subclass__()
-        own = vars(cls).keys()
-        if own & {"value", "slope", "row_value", "row_slopes"}:
-            for name in {"bends", "steepness"} - own:
-                setattr(cls, name, vars(Loss)[name])
+        known = "bends steepness best_constant is_quadratic dual_step conjugate bend_of_slope"
+        forget_if_overridden(cls, Loss, known, "value slope row_value row_slopes")
+
+    @classmethod
+    def states_curvature(cls) -> bool:
+        """If not, it is measured."""
+        stated = (kind for kind in cls.__mro__ if "curvature" in vars(kind))
+        return cls.targets != "real" or next(stated) is not Loss
+
+    @classmethod
+    def has(cls, formula: str) -> bool:
+        """Whether it has this one of the optional methods."""
+        return getattr(cls, formula) is not getattr(Loss, formula)
+
+    def unit_of_slopes(self, spread_of_targets: float) -> float:
+        return spread_of_targets if self.is_quadratic else 1.0
 
     def value(self, score: Real, y: Real) -> Real:
         raise NotImplementedError
@@ -55,9 +79,42 @@ class Loss(Part):
         """
         return None
 
+    def bend_of_slope(self, size: Real, weight: Real) -> Real:
+        """A row's weighted second derivative by a score, given the size of its weighted slope."""
+        raise NotImplementedError
+
+    def best_constant(
+        self, mean: float, variance: float, shares: Shares, rows: int
+    ) -> BestConstant | None:
+        """Not compiled. For targets with these statistics; with None, it is found by a search."""
+        return None
+
+    def dual_step(self, dual: Real, score: Real, y: Real, stiffness: Real) -> Real:
+        """For dual ascent, the row's next dual variable, which tends to its slope.
+
+        The score falls by `stiffness` for each unit that the variable rises.
+        """
+        raise NotImplementedError
+
+    def conjugate(self, dual: Real, y: Real) -> Real:
+        raise NotImplementedError
+
+
+def _log_shares(shares: Array, rows: int) -> tuple[Array, float]:
+    """The logarithms of the classes' shares, and their entropy."""
+    logs = np.log(np.maximum(shares, 1e-3 / rows))  # a class may have no weight
+    return logs, max(0.0, float(-(shares * logs).sum()))
+
+
+@inline
+def _bend_of_probability(size: Real, weight: Real) -> Real:
+    """The size of the slope is the weight times a probability p, and this has p·(1 − p)."""
+    return size * (like(size, 1) - size / weight)
+
 
 class Squared(Loss):
     curvature: ClassVar[float] = 1.0
+    is_quadratic: ClassVar[bool] = True
 
     def value(self, score: Real, y: Real) -> Real:
         return 0.5 * (score - y) ** 2
@@ -68,11 +125,12 @@ class Squared(Loss):
     def bends(self, slopes: Array, y: Array) -> Bends:
         return SingleBends(np.broadcast_to(1.0, slopes.shape))
 
-    def dual_step(self, dual: Real, score: Real, y: Real, stiffness: Real) -> Real:
-        """The row's next dual variable, which tends to its slope.
+    def best_constant(
+        self, mean: float, variance: float, shares: Shares, rows: int
+    ) -> BestConstant:
+        return BestConstant(np.array([mean]), variance / 2)
 
-        The score falls by `stiffness` for each unit that the variable rises.
-        """
+    def dual_step(self, dual: Real, score: Real, y: Real, stiffness: Real) -> Real:
         return dual + (score - y - dual) / (like(score, 1) + stiffness)
 
     def conjugate(self, dual: Real, y: Real) -> Real:
@@ -100,6 +158,15 @@ class Logistic(Loss):
         miss = np.abs(slopes)
         return SingleBends(miss * (1 - miss))
 
+    def bend_of_slope(self, size: Real, weight: Real) -> Real:
+        return _bend_of_probability(size, weight)
+
+    def best_constant(
+        self, mean: float, variance: float, shares: Shares, rows: int
+    ) -> BestConstant:
+        logs, entropy = _log_shares(shares(), rows)
+        return BestConstant(np.diff(logs), entropy)
+
     def dual_step(self, dual: Real, score: Real, y: Real, stiffness: Real) -> Real:
         miss, one = -y * dual, like(score, 1)
         for _ in range(1 if stiffness < 8 else 3):
@@ -125,6 +192,12 @@ class Hinge(Loss):
 
     def slope(self, score: Real, y: Real) -> Real:
         return -y if y * score < 1 else like(y, 0)
+
+    def best_constant(
+        self, mean: float, variance: float, shares: Shares, rows: int
+    ) -> BestConstant:
+        both = shares()
+        return BestConstant(np.sign(np.diff(both)), 2 * float(both.min()))
 
     def dual_step(self, dual: Real, score: Real, y: Real, stiffness: Real) -> Real:
         one = like(score, 1)
@@ -177,6 +250,15 @@ class Softmax(Loss):
         slopes[top] = 0
         slopes[top] = -slopes.sum(1)
         return SoftmaxBends(chances, top)
+
+    def bend_of_slope(self, size: Real, weight: Real) -> Real:
+        return _bend_of_probability(size, weight)
+
+    def best_constant(
+        self, mean: float, variance: float, shares: Shares, rows: int
+    ) -> BestConstant:
+        logs, entropy = _log_shares(shares(), rows)
+        return BestConstant(logs - logs.mean(), entropy)
 
 
 LOSSES: dict[str, Loss] = {

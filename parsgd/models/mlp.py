@@ -1,12 +1,12 @@
 """A network with one hidden layer."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from parsgd.kernels.compiler import Array, Index, u64
 from parsgd.kernels.intrinsics import like
-from parsgd.models.base import Data, Model, Sizes
+from parsgd.models.base import Data, Model, Sink, Sizes
 from parsgd.models.layer import add_scaled, as_matrix, dot, layer_counts, project, spread
 from parsgd.support.arguments import argument, whole
 
@@ -21,6 +21,7 @@ class MLP(Model):
     hidden: int = argument(whole(), default=64)
 
     renumbers: ClassVar[bool] = True
+    uses_row_numbers: ClassVar[bool] = False
     target_exponents: ClassVar[dict[str, float]] = {
         # A ReLU passes a factor on, so the layers can share it. Their penalties then stay equal.
         "weights": 0.5,
@@ -55,7 +56,7 @@ class MLP(Model):
         for h in range(u64(self.hidden)):
             slopes[h] = slopes[h] if units[h] > 0 else like(w, 0)
 
-    def write(self, data: Data, rule: Any, w: Array, i: Index, scratch: Array) -> None:
+    def write(self, data: Data, rule: Sink, w: Array, i: Index, scratch: Array) -> None:
         outer, inner = self.starts(data)
         if data.intercept:
             rule.update_run(w, 0, data.outputs, 1, scratch, 0)

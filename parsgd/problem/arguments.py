@@ -11,8 +11,7 @@ from parsgd.data.matrix import as_matrix
 from parsgd.data.names import ColumnTypes
 from parsgd.errors import DataError, OptionError, one_of
 from parsgd.kernels.compiler import Array
-from parsgd.models import Factorization, Linear, Loss, Model
-from parsgd.models.linear import Multinomial
+from parsgd.models import Factorization, Loss, Model
 from parsgd.models.losses import LOSSES
 
 
@@ -55,8 +54,7 @@ def choose_hypothesis(
     outputs = distinct.size if targets == "classes" else 1
     if isinstance(model, Factorization) and targets != "real":
         raise OptionError(f"factorization predicts ratings, so it cannot use {name} loss")
-    model = Multinomial() if type(model) is Linear and outputs > 1 else model
-    return Hypothesis(model, loss, name, classes, outputs)
+    return Hypothesis(model.for_outputs(outputs), loss, name, classes, outputs)
 
 
 def split_rows(rows: int, holdout: float, seed: int) -> tuple[Array, Array]:

@@ -17,11 +17,11 @@ def check_gradient(problem: Problem, tolerance: float = 1e-4, seed: int = 0) -> 
     """
     real_number("tolerance", tolerance, above=0)
     risk, rng = problem.risk, np.random.default_rng(whole_number("seed", seed, 0))
-    counts = risk.arrays().counts
-    size = risk.typical_weight
+    risk.refresh()
+    counts, size = risk.usage.counts, risk.typical_weight()
     w = risk.initial(seed) + 0.3 * size * rng.standard_normal(risk.size)
     with risk.in_use():
-        value, gradient = risk.to_check(w, problem.penalty)
+        value, gradient = risk.to_check(problem.penalty, w)
         return _largest_error(value, gradient, w, counts, size, tolerance, rng)
 
 

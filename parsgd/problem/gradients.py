@@ -1,18 +1,17 @@
-"""Where a run's gradients come from: the part of a `Risk` that travels to the workers.
+"""The gradient of a batch, and the contract for where the workers of a run get theirs."""
 
-There are two sources. `row_sums.py` adds up compiled rows, and `row_list.py` asks a model in Python
-for a whole batch.
-"""
-
-from collections.abc import Callable
-from typing import Any, Protocol
+import abc
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
-from parsgd.problem.compiled.objective import Arrays
+from parsgd.models.base import Layout
+from parsgd.problem.compiled.objective import Objective
 from parsgd.problem.penalty import Penalty
-from parsgd.rules import Rule
+from parsgd.problem.usage import Usage
+from parsgd.rules.base import Optimizer, Rule
 
 _WORTH_PACKING = 8192  # a shorter array is copied sooner than it is searched
 
@@ -26,8 +25,12 @@ class Gradient(np.ndarray):
     """
 
     @property
+    def weights(self) -> int:
+        return self.size // 2
+
+    @property
     def values(self) -> Array:
-        return np.asarray(self)[: self.size // 2]
+        return np.asarray(self)[: self.weights]
 
     @values.setter
     def values(self, new: Any) -> None:
@@ -37,12 +40,29 @@ class Gradient(np.ndarray):
     def rows(self) -> int:
         return int(self[-1])
 
+    @property
+    def count(self) -> float:
+        """What `apply` divides by: the rows, unless the loss says what its mean is over."""
+        return float(self[-1])
+
+    @property
+    def tally(self) -> Array:
+        """The few numbers that must travel with the values if those are compressed."""
+        return self[-1:]
+
+    def weigh(self, factor: float) -> None:
+        """Let each row count for so many."""
+        self[:-1] *= factor
+
     def __getitem__(self, key: Any) -> Any:
         return np.asarray(self)[key]  # a part of a gradient is an ordinary array
 
+    def _holding(self, array: Array) -> Self:
+        return array.view(type(self))
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         if array.shape == self.shape and array.dtype == self.dtype:
-            return array if type(array) is type(self) else array.view(type(self))
+            return array if type(array) is type(self) else self._holding(array)
         return np.asarray(array)[()]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -50,21 +70,6 @@ class Gradient(np.ndarray):
         if whole.size > _WORTH_PACKING and (at := np.flatnonzero(whole != 0)).size < whole.size / 2:
             return _unpack, (whole[at], at, whole.size)
         return _unpack, (whole,)
-
-
-class DenseGradient(Gradient):
-    """That of rows which all hold every weight, so that it needs no counts."""
-
-    @property
-    def values(self) -> Array:
-        return np.asarray(self)[:-1]
-
-    @values.setter
-    def values(self, new: Any) -> None:
-        self.values[:] = new
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return np.ndarray.view, (np.asarray(self), DenseGradient)
 
 
 def _unpack(entries: Array, at: Array | None = None, size: int = 0) -> Gradient:
@@ -75,62 +80,130 @@ def _unpack(entries: Array, at: Array | None = None, size: int = 0) -> Gradient:
     return gradient.view(Gradient)
 
 
-class Batches(Protocol):
-    """One process's means of adding up the gradient of a batch."""
+class DenseGradient(Gradient):
+    """That of a model in Python. The values are followed by `marks`, the `count` and the rows.
+
+    All of those add up. So once workers have summed their gradients, they agree on which parameters
+    any of them has used, and on what the mean is over.
+    """
+
+    _weights: int
+
+    @classmethod
+    def of(cls, array: Array, weights: int) -> Self:
+        gradient = array.view(cls)
+        gradient._weights = weights
+        return gradient
+
+    @classmethod
+    def from_mean(cls, mean: Array, marks: Array, count: float, rows: int) -> Self:
+        gradient = cls.of(np.empty(mean.size + marks.size + 2, mean.dtype), mean.size)
+        np.multiply(mean, count, out=gradient.values)
+        gradient.marks[:], gradient[-2:] = marks, (count, rows)
+        return gradient
+
+    def __array_finalize__(self, original: Any) -> None:
+        self._weights = getattr(original, "_weights", 0)
 
     @property
-    def sums(self) -> Any:
-        """What compiled loops write rows into. It has the methods of `RowSums`."""
+    def weights(self) -> int:
+        return self._weights
 
     @property
-    def optimizer(self) -> Callable[[int, int, int], None] | None:
-        """For a rule in Python, what `OptimizerWrites` calls. It lasts as long as the source."""
-
-    def make_room(self, rows: int) -> None:
-        """Allow for a batch of so many rows. This may replace `sums`."""
-
-    def take(self, w: Array) -> Gradient:
-        """Return the gradient of the rows so far, and start again."""
-
-    def discard(self) -> None:
-        """Start again."""
-
-    def put(self, gradient: Array, w: Array) -> None:
-        """Make `sums` hold this gradient, for an update of `w`."""
-
-
-class GradientSource(Protocol):
-    @property
-    def reads_rows(self) -> bool:
-        """Whether a compiled loop can read and write one row. If not, every update is a batch."""
+    def marks(self) -> Array:
+        """See `BatchModel.marks`."""
+        return self[self.weights : -2]
 
     @property
-    def has_users_code(self) -> bool:
-        """Whether a gradient runs code that parsgd did not write."""
+    def count(self) -> float:
+        return float(self[-2])
 
     @property
-    def process_bytes(self) -> float:
-        """About how much memory a worker process needs, apart from its arrays."""
+    def tally(self) -> Array:
+        return self[self.weights :]
+
+    def weigh(self, factor: float) -> None:
+        self.values *= factor
+
+    def _holding(self, array: Array) -> Self:
+        return self.of(array, self.weights)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return DenseGradient.of, (np.asarray(self), self.weights)
+
+
+class ModelState(NamedTuple):
+    """What one process holds of the model, besides its weights."""
+
+    buffers: dict[str, Array]  # those that training has changed
+    # What its optimiser would add to the weights before they are evaluated, if anything.
+    to_evaluation: Array | None = None
+
+
+class GradientSource(abc.ABC):
+    """The part of a `Risk` that travels to the workers: `CompiledRows` or `PythonBatches`."""
+
+    # Whether a compiled loop can read and write one row. If not, every update is a batch.
+    reads_rows: ClassVar[bool]
+    process_bytes: ClassVar[float]  # about what a worker process needs, apart from its arrays
+    keeps_state: ClassVar[bool] = False  # whether `state_of` may have any
+
+    usage: Usage
+    marks = 0  # see `BatchModel.marks`
+    scratch_size: int  # the room that one row needs or, if rows are not read singly, one batch
+
+    @property
+    @abc.abstractmethod
+    def dtype(self) -> np.dtype[Any]: ...
+
+    @property
+    @abc.abstractmethod
+    def layout(self) -> Layout: ...
+
+    @property
+    @abc.abstractmethod
+    def gradient_size(self) -> int:
+        """The length of its `Gradient`s."""
+
+    @abc.abstractmethod
+    def gradient_of(self, values: Array, tally: Array, all_rows: int) -> Gradient:
+        """A gradient of which only the values and the `tally` have arrived."""
+
+    @property
+    def objective(self) -> Objective:
+        raise OptionError("this strategy's own loop needs a compiled model")
+
+    @property
+    def intercept(self) -> bool:
+        return True
+
+    @property
+    def longest_row(self) -> int:
+        """The most weights that one row writes."""
+        return self.usage.counts.size
+
+    @property
+    def idle_weights(self) -> int:
+        """The places at the start of the vector that are always 0, as those of no intercept are."""
+        return 0
 
     @property
     def worker_bytes(self) -> float:
-        """The same for each worker's copy of the model, also in a simulator."""
-
-    @property
-    def keeps_buffers(self) -> bool:
-        """Whether `changed_buffers` may have any."""
-
-    def batches(self, arrays: Arrays, penalty: Penalty, rule: Rule, rows: int, key: int) -> Batches:
-        """For batches of up to so many `rows`. Their random numbers follow from `key`."""
-
-    def changed_buffers(self, key: int) -> dict[str, Array]:
-        """What the model behind the `batches` of this key has changed by itself."""
-
-    def batch_seconds(self, arrays: Arrays, rows: int) -> float | None:
-        """The model's own estimate of the time of one gradient, if it has one."""
-
-    def gradient_of(self, values: Array, rows: int, arrays: Arrays, all_rows: int) -> Gradient:
-        """A gradient of which only the values are known. Each weight gets its mean penalty."""
+        """The memory of each worker's copy of the model, also in a simulator."""
+        return 0.0
 
     def proximal_part(self, penalty: Penalty) -> Penalty:
         """The part of the penalty that each update applies, after the rule."""
+        return penalty
+
+    def own_optimizer(self, rule: Rule, w: Array) -> Optimizer | None:
+        """For an outer step; see `Rule.own_optimizer`."""
+        return None
+
+    def state_of(self, rank: int) -> ModelState:
+        """In the process that has this rank."""
+        return ModelState({})
+
+    def batch_seconds(self, rows: int) -> float | None:
+        """The model's own estimate of the time of one gradient, if it has one."""
+        return None

@@ -13,7 +13,7 @@ from parsgd.errors import DataError, OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.models import Data
 from parsgd.problem.arguments import check_sample_weight
-from parsgd.problem.risk import Risk
+from parsgd.problem.risk_on_rows import RiskOnRows
 
 NAME = "the test data"
 
@@ -27,7 +27,7 @@ class HeldOut(NamedTuple):
 
     @classmethod
     def prepare(
-        cls, test: Any, risk: Risk, encoder: Encoder, classes: Array | None, notes: list[str]
+        cls, test: Any, risk: RiskOnRows, encoder: Encoder, classes: Array | None, notes: list[str]
     ) -> "HeldOut":
         if not isinstance(test, tuple | list) or len(test) not in (2, 3):
             raise OptionError(
@@ -39,16 +39,18 @@ class HeldOut(NamedTuple):
             raise DataError(f"{NAME} has {matrix.shape[0]:,} rows, but {y.size:,} labels")
         weights = _weights(test[2] if len(test) == 3 else None, y.size)
         known = None if classes is None else labels.is_known(y, classes)
-        if known is not None and risk.data.outputs > 2 and 0 < known.sum() < y.size:
+        if known is not None and risk.rows.data.outputs > 2 and 0 < known.sum() < y.size:
             notes.append(f"{(~known).sum():,} test rows are of unseen classes: counted wrong")
         else:
             labels.encode(y, classes, risk.loss.targets, np.float64, NAME)
         pairs = encoder.kind == "ratings"
-        prepared = prepare(matrix, risk.dtype, renumbering=risk.renumbering, pairs=pairs, name=NAME)
+        prepared = prepare(
+            matrix, risk.dtype, renumbering=risk.rows.renumbering, pairs=pairs, name=NAME
+        )
         # A dense matrix cannot gain features, so the prepared rows serve every model.
         is_plain = encoder.kind == "matrix" and not encoder.sparse
         given = None if is_plain else copy.deepcopy(to_pandas(test[0], NAME))
-        data = risk.data._replace(X=prepared.rows)
+        data = risk.rows.data._replace(X=prepared.rows)
         return cls(data, y.copy(), weights, _constant(risk, classes), given)
 
     def identity(self) -> list[Array]:
@@ -66,10 +68,10 @@ def _weights(given: Any, rows: int) -> Array:
     return weights / weights.max(initial=0)  # or their sum could overflow
 
 
-def _constant(risk: Risk, classes: Array | None) -> Any:
+def _constant(risk: RiskOnRows, classes: Array | None) -> Any:
     if classes is None:
-        return risk.mean_target
-    targets, weights = risk.objective.y, risk.objective.sample_weight
+        return risk.rows.targets.mean
+    targets, weights = risk.rows.y, risk.rows.sample_weight
     index = np.maximum(targets, 0).astype(np.intp)  # two classes are encoded as -1 and 1
     shares = np.bincount(index, weights if weights.size else None, classes.size).astype(float)
-    return classes[risk.total(shares).argmax()]
+    return classes[risk.rows.total(shares).argmax()]

@@ -13,10 +13,9 @@ from parsgd.data.files import find_format
 from parsgd.data.names import ColumnTypes
 from parsgd.data.reading import check_table_options, read_files
 from parsgd.errors import DataError, OptionError
-from parsgd.models import Factorization, Loss, Model
-from parsgd.problem.compiled.risk import CompiledRisk
+from parsgd.models import BatchModel, Factorization, Loss, Model
 from parsgd.problem.options import DECLARATIONS, OF_FILE, checked
-from parsgd.problem.problem import Problem, risk_class
+from parsgd.problem.problem import Problem
 from parsgd.problem.ranks import Place, Ranks
 from parsgd.support.docstrings import describe_options
 from parsgd.support.notices import tell
@@ -116,7 +115,7 @@ def _can_stream(options: dict[str, Any], source: dict[str, Any]) -> bool:
     return (
         all(DECLARATIONS[name].is_streamed for name in given if name in DECLARATIONS)
         and not source["ratings"]
-        and risk_class(options["model"]) is CompiledRisk
+        and not isinstance(options["model"], BatchModel)
     )
 
 

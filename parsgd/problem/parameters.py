@@ -7,7 +7,7 @@ import numpy as np
 
 from parsgd.errors import OptionError, one_of
 from parsgd.kernels.compiler import Array
-from parsgd.models import Data, Model
+from parsgd.models import Model
 from parsgd.models.batch_model import STATE
 
 
@@ -44,10 +44,9 @@ def as_parts(given: Any, intercept: bool, dtype: Any) -> dict[str, Array]:
 
 
 def assemble(
-    model: Model, data: Data, renumbering: Array, parts: Mapping[str, Any], w: Array
+    model: Model, indices: Mapping[str, Array], parts: Mapping[str, Any], w: Array
 ) -> Array:
-    """Write named parts, in the user's order, into the kernels' vector `w`."""
-    indices = model.split(data, np.arange(w.size), renumbering)
+    """Write named parts into the kernels' vector `w`. `indices` says where each of them lies."""
     for name, part in parts.items():
         if name.startswith(STATE) and name not in indices:
             continue

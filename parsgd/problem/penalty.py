@@ -17,6 +17,11 @@ class Penalty(Value):
     # The start and stop of each stretch, in order.
     exempt: tuple[tuple[int, int], ...] = dataclasses.field(default=(), kw_only=True)
 
+    @property
+    def free(self) -> tuple[tuple[int, int], ...]:
+        """The start and stop of each stretch that is not penalised."""
+        return (0, self.unpenalised), *self.exempt
+
     def stretches(self, size: int) -> list[slice]:
         """The weights that are penalised."""
         starts = [self.unpenalised, *(stop for _, stop in self.exempt)]

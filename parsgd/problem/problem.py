@@ -17,28 +17,29 @@ from parsgd.data.names import ColumnTypes
 from parsgd.data.precision import KEPT_IN_FLOAT64, needs_float64
 from parsgd.errors import DataError, OptionError
 from parsgd.kernels.compiler import Array
-from parsgd.models import BatchModel, Data, Factorization, Loss, Model, Torch
+from parsgd.models import Data, Factorization, Loss, Model, Torch
 from parsgd.models.base import Layout
 from parsgd.models.batch_model import buffers_among
 from parsgd.problem import arguments
 from parsgd.problem.arguments import Hypothesis
 from parsgd.problem.compiled.conditioning import describe_needs
-from parsgd.problem.compiled.risk import CompiledRisk
 from parsgd.problem.compiled.score_units import default_l2
 from parsgd.problem.held_out import HeldOut
+from parsgd.problem.intake import intake_for
 from parsgd.problem.options import OF_PROBLEM, checked
 from parsgd.problem.parameters import Trained, as_parts, assemble
 from parsgd.problem.penalty import Penalty
-from parsgd.problem.python.dataset import DatasetRisk, Items
-from parsgd.problem.python.risk import SAMPLED_ROWS, PythonRisk
+from parsgd.problem.python.dataset import DatasetRisk
+from parsgd.problem.python.items import Items
+from parsgd.problem.python.risk import SAMPLED_ROWS
 from parsgd.problem.ranks import Ranks
 from parsgd.problem.risk import Risk
+from parsgd.problem.risk_on_rows import RiskOnRows
+from parsgd.problem.rows.arrays import RowArrays
+from parsgd.problem.rows.statistics import Stream
+from parsgd.problem.rows.training import TrainingRows
 from parsgd.support.docstrings import describe_options
 from parsgd.support.notices import tell
-
-
-def risk_class(model: Model) -> type[Risk]:
-    return PythonRisk if isinstance(model, BatchModel) else CompiledRisk
 
 
 class Problem:
@@ -64,6 +65,8 @@ class Problem:
     loss: str
     classes: Array | None
     intercept: bool
+    outputs: int  # the scores of a row
+    offset: float  # a constant that is added to every score
     preparation_seconds: float
     risk: Risk
     penalty: Penalty
@@ -104,8 +107,8 @@ class Problem:
         if standardize and ratings:
             raise OptionError("ratings have no features to standardize")
         types = ColumnTypes(**checked(categorical=categorical, numeric=numeric))
-        kind = risk_class(given["model"])
-        X, row_shape = kind.as_matrix(X)
+        intake = intake_for(given["model"])
+        X = intake.as_matrix(X)
         X = arguments.check_features(X, types, ratings)
         given_y, y = y, labels.as_labels(y)
         if (rows := np.shape(X)[0] if np.ndim(X) else 0) != y.size:
@@ -150,17 +153,18 @@ class Problem:
         if dtype == np.float32 and (
             needs_float64(matrix)
             or (has_quantities and needs_float64(y[:, None]))
-            or kind.precision_for(chosen.model, matrix) == "float64"
+            or intake.needs_float64(matrix)
         ):
             dtype = np.dtype(np.float64)
             self.notes.append(KEPT_IN_FLOAT64)
         prepared = prepare(matrix, dtype, renumber=chosen.model.renumbers, pairs=ratings)
         data = Data(prepared.rows, encoder.features, chosen.outputs, given["intercept"])
         targets = labels.encode(y, chosen.classes, chosen.loss.targets, dtype)
-        risk = kind(chosen.model, chosen.loss, data, prepared, targets, weights.astype(dtype))
-        risk.note_form(encoder, row_shape, matrix.dtype)
-        self._set(risk=risk, bounds=(float(y.min()), float(y.max())) if ratings else None)
-        self._finish(chosen, given["l2"], given["l1"], encoder, test)
+        arrays = RowArrays(data, targets, weights.astype(dtype), targets[:0])
+        training = TrainingRows.measure(arrays, prepared, has_quantities)
+        risk = intake.risk(chosen, training, encoder, matrix.dtype)
+        self._set(bounds=(float(y.min()), float(y.max())) if ratings else None)
+        self._finish(risk, chosen, given["l2"], given["l1"], encoder, test)
         self._set(preparation_seconds=time.perf_counter() - began)
 
     @staticmethod
@@ -196,31 +200,40 @@ class Problem:
         model = module if isinstance(module, Torch) else Torch(module)
         items = Items(dataset, loss, collate)
         risk = DatasetRisk(model, items, items.like(test), metrics, labels, evaluate)
-        problem._set(name=given["name"], notes=[], risk=risk, bounds=None)
+        problem._set(name=given["name"], notes=[], bounds=None, held_out=None)
+        problem._set(intercept=True, outputs=1, offset=0.0)
         chosen = Hypothesis(model, risk.loss, "own", risk.classes, 1)
-        problem._finish(chosen, given["l2"], 0.0, Encoder("dataset"), None)
-        risk.vet()
+        problem._describe(risk, chosen, Encoder("dataset"), given["l2"], 0.0)
         problem._set(preparation_seconds=time.perf_counter() - began)
         return problem
 
     def _finish(
-        self, chosen: Hypothesis, l2: float | None, l1: float, encoder: Encoder, test: Any
+        self,
+        risk: RiskOnRows,
+        chosen: Hypothesis,
+        l2: float | None,
+        l1: float,
+        encoder: Encoder,
+        test: Any,
     ) -> None:
         """Complete a problem whose rows are prepared."""
-        risk = self.risk
-        self._set(model=chosen.model, loss=chosen.loss_name, classes=chosen.classes)
-        self._set(rows=risk.rows, features=encoder.features, sparse=encoder.sparse)
-        self._set(intercept=risk.data.intercept, dtype=risk.dtype.name)
         if l2 is None:
             l2, model = default_l2(risk)
-            risk = risk.with_model(model)
-            self._set(risk=risk)
-        self._set(penalty=Penalty(l2, risk.unpenalised, l1, exempt=risk.exempt))
-        self._set(encoder=encoder, held_out=None)
+            risk = risk if model is risk.model else risk.but(model=model)
+        self._describe(risk, chosen, encoder, l2, l1)
+        self._set(intercept=risk.rows.data.intercept, outputs=chosen.outputs)
+        self._set(offset=float(risk.offset), held_out=None)
         if test is not None:
             self._set(held_out=HeldOut.prepare(test, risk, encoder, self.classes, self.notes))
         self.notes.extend(describe_needs(risk))
         tell(self.notes)
+
+    def _describe(
+        self, risk: Risk, chosen: Hypothesis, encoder: Encoder, l2: float, l1: float
+    ) -> None:
+        self._set(risk=risk, penalty=risk.penalty(l2, l1), encoder=encoder, dtype=risk.dtype.name)
+        self._set(model=chosen.model, loss=chosen.loss_name, classes=chosen.classes)
+        self._set(rows=risk.count, features=encoder.features, sparse=encoder.sparse)
 
     def _set(self, **public: Any) -> None:
         vars(self).update(public)
@@ -247,9 +260,21 @@ class Problem:
         changes = checked(**{key: x for key, x in [("l2", l2), ("l1", l1)] if x is not None})
         other._set(name=self.name if name is None else str(name), notes=list(self.notes))
         other._set(penalty=dataclasses.replace(self.penalty, **changes))
-        if l2 is not None:
-            other._set(risk=self.risk.with_model(self.model))
+        if l2 is not None and self.risk.model is not self.model:  # that was for the default
+            other._set(risk=self.on_rows().but(model=self.model))
         return other
+
+    def within(self, stream: Stream) -> Self:
+        """The problem as the latest batch of a stream, which sets its scales and steps."""
+        other, risk = copy.copy(self), self.on_rows()
+        other._set(risk=risk.but(rows=risk.rows.within(stream)))
+        return other
+
+    def on_rows(self) -> RiskOnRows:
+        """The risk, for work that needs rows of features."""
+        if not isinstance(self.risk, RiskOnRows):
+            raise OptionError("this needs rows of features, but the problem has a PyTorch data set")
+        return self.risk
 
     @property
     def l1(self) -> float:
@@ -280,12 +305,13 @@ class Problem:
 
     def arrays(self) -> tuple[Any, Array]:
         """The training data as the model sees it: X in float64, and y as the loss takes it."""
-        X = self.risk.matrix()[:, self.risk.renumbering]
-        return X.sorted_indices() if self.sparse else X, self.risk.objective.y.astype(float)
+        rows = self.on_rows().rows
+        X = rows.matrix()[:, rows.renumbering]
+        return X.sorted_indices() if self.sparse else X, rows.y.astype(float)
 
     def objective(self, weights: Any = None, intercept: Any = None) -> float:
         """The objective at these weights (or a `Result`'s), or at the default start."""
-        self.risk.arrays()  # picks up any edit to the user's model or loss
+        self.risk.refresh()
         start = weights if intercept is None else (weights, intercept)
         with self.risk.in_use():
             w, buffers = self.start_at(start, 0, np.float64, exact=True)
@@ -325,10 +351,11 @@ class Problem:
             return w, {}
         if isinstance(start, Trained):
             # Unless `exact`, new ids keep the random factors that they have in w.
-            default = None if exact else risk.model.split(risk.data, w, risk.renumbering)
+            default = None if exact else risk.parts(w)
             start = start.parameters_for(self, default)
         parts = as_parts(start, self.intercept, dtype)
-        return assemble(risk.model, risk.data, risk.renumbering, parts, w), buffers_among(parts)
+        places = risk.parts(np.arange(w.size))
+        return assemble(risk.model, places, parts, w), buffers_among(parts)
 
 
 describe_options(Problem, OF_PROBLEM)

@@ -29,26 +29,11 @@ from parsgd.models import Data, Model
 from parsgd.problem.arguments import choose_hypothesis
 from parsgd.problem.compiled.risk import CompiledRisk
 from parsgd.problem.problem import Problem
-from parsgd.problem.ranks import Ranks
+from parsgd.problem.ranks import OverRanks, Ranks
+from parsgd.problem.rows.arrays import RowArrays
+from parsgd.problem.rows.training import TrainingRows
 
 _BLOCK_BYTES = 1 << 19
-
-
-class _ShardedRisk(CompiledRisk):
-    is_sharded = True
-
-    def __init__(self, ranks: Ranks, numbers: Array, *arguments: Any) -> None:
-        self._ranks, self._numbers = ranks, numbers
-        super().__init__(*arguments)
-
-    def total(self, value: Any) -> Any:
-        return self._ranks.reduce(value)
-
-    def largest(self, value: float) -> float:
-        return self._ranks.reduce(float(value), "MAX")
-
-    def row_numbers(self) -> Array:
-        return self._numbers
 
 
 class ShardedProblem(Problem):
@@ -99,9 +84,9 @@ class ShardedProblem(Problem):
         self._renumbering = renumber_by_count(counts if renumbers else np.ones_like(counts), seen)
         self._counts = np.empty(counts.size, np.uint32)
         self._counts[self._renumbering] = counts
-        self._send_rows(group.size, seed)
+        risk = self._send_rows(group.size, seed)
         pairs = [(libsvm.to_csr(b, source["zero_based"], test or path), b.labels) for b in tests]
-        self._finish(self._chosen, l2, l1, self._encoder, pairs[0] if pairs else None)
+        self._finish(risk, self._chosen, l2, l1, self._encoder, pairs[0] if pairs else None)
         self._standardize, self._digests = standardize, group.gather(self._digest)
         self._set(preparation_seconds=time.perf_counter() - began)
 
@@ -158,9 +143,9 @@ class ShardedProblem(Problem):
         if shards != "random":
             raise OptionError("data that is streamed to MPI ranks always gets random shards")
         if (workers, seed) != self._sharding and workers <= self._ranks.size:
-            self._send_rows(workers, seed)
+            self._set(risk=self._send_rows(workers, seed))
 
-    def _send_rows(self, workers: int, seed: int) -> None:
+    def _send_rows(self, workers: int, seed: int) -> CompiledRisk:
         group, self._sharding = self._ranks, (workers, seed)
         vars(self).pop("risk", None)  # free the old shard before receiving the new one
         owner = owners(self.rows, workers, seed, self._first_row, self._labels.size)
@@ -184,19 +169,14 @@ class ShardedProblem(Problem):
             row_squares(values, starts, squares)
         rows = (BinaryRows if self._binary else SparseRows)(values, columns, starts)
         chosen = self._chosen
-        risk = _ShardedRisk(
-            group,
-            sent_to_owners(self._first_row + np.arange(self._labels.size)),
-            chosen.model,
-            chosen.loss,
-            Data(rows, self._counts.size, chosen.outputs, self._intercept),
-            Prepared(rows, self._counts, self._renumbering, squares),
-            labels.encode(
-                sent_to_owners(self._labels), chosen.classes, chosen.loss.targets, self._dtype
-            ),
-            np.zeros(0, self._dtype),
-        )
-        self._set(risk=risk)
+        spread = OverRanks(group, sent_to_owners(self._first_row + np.arange(self._labels.size)))
+        y = sent_to_owners(self._labels)
+        y = labels.encode(y, chosen.classes, chosen.loss.targets, self._dtype)
+        data = Data(rows, self._counts.size, chosen.outputs, self._intercept)
+        prepared = Prepared(rows, self._counts, self._renumbering, squares)
+        arrays, has_quantities = RowArrays(data, y, y[:0], y[:0]), chosen.classes is None
+        training = TrainingRows.measure(arrays, prepared, has_quantities, spread)
+        return CompiledRisk(chosen.model, chosen.loss, training)
 
     def _send_entries(self, owner: Array, cursors: Array, total: int) -> tuple[Array, Array]:
         group, blocks, done = self._ranks, self._blocks(), 0

@@ -78,7 +78,8 @@ def _column(problem: Problem, name: str) -> Array:
     for column in problem.encoder.columns:
         width = len(column.get("levels", [0]))
         if column["name"] == name and width:
-            held = problem.risk.matrix()[:, problem.risk.renumbering[first : first + width]]
+            rows = problem.on_rows().rows
+            held = rows.matrix()[:, rows.renumbering[first : first + width]]
             return held @ np.arange(1.0, width + 1)
         first += width
     raise OptionError(
@@ -115,8 +116,8 @@ def divide_rows(problem: Problem, shards: Any, workers: int, seed: int) -> Shard
     risk = problem.risk
     if isinstance(shards, NamedShards) and shards.workers != workers:
         raise OptionError(f"shards names {shards.workers:,} workers, but the run has {workers:,}")
-    can_deal = shards == "random" and risk.objective.y.size == problem.rows
-    if workers == 1 or risk.is_sharded:
+    can_deal = shards == "random" and risk.spread.holds_all(problem.rows)
+    if workers == 1 or risk.spread.is_sharded:
         return Shards(problem.rows, workers, can_deal=can_deal)
     if isinstance(shards, Dirichlet):
         y = risk.labels()

@@ -1,10 +1,9 @@
 """The interface of an update rule."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from parsgd.errors import real_number
-from parsgd.kernels.compiler import Array, Index, Real, methods, u64
+from parsgd.kernels.compiler import Array, Index, Real, inline, methods, u64
 from parsgd.kernels.parts import NOT_COMPILED, Part
 from parsgd.support.arguments import argument, real
 
@@ -20,6 +19,40 @@ class Update(NamedTuple):
     def weight_of(self, k: Index) -> Index:
         """The number of the weight that `values[k]` belongs to."""
         return u64(self.indices[k]) if self.indices.size else u64(k)
+
+
+@inline
+def clip_factor(norm: Real, largest: Real) -> Real:
+    """What shortens a gradient to the largest norm, if it is longer."""
+    return largest / max(largest, norm)
+
+
+class Moment(NamedTuple):
+    """Where an update stands in its run."""
+
+    number: int  # of the updates before it
+    epoch: int = 0
+    staleness: int = 0
+
+
+class Optimizer(Protocol):
+    """Updates the weights of a model in Python from the mean gradient of a whole batch."""
+
+    def step(
+        self, w: Array, gradient: Array, marks: Array, step: float, moment: Moment
+    ) -> None: ...
+
+    def to_evaluation(self, w: Array) -> Array | None:
+        """What to add to `w` for the weights that are to be evaluated, if those are others."""
+
+
+class Use(NamedTuple):
+    """How a run is about to use a rule."""
+
+    strategy: str
+    has_many_writers: bool  # whether several processes apply it to one vector
+    moves_result: bool  # whether the weights that it updates are those that are evaluated
+    has_l1: bool
 
 
 class Rule(Part):
@@ -43,8 +76,8 @@ class Rule(Part):
     # True if the rule also moves the weights that a row does not use.
     moves_every_weight: ClassVar[bool] = False
     decays: ClassVar[bool] = True  # whether the "auto" schedule should decay the step
-    # True if Python makes each whole update, through what `optimizer_for` returns.
-    in_python: ClassVar[bool] = False
+    # True if `begin_row` may look things up by the row's number, other than through the state.
+    uses_row_numbers: ClassVar[bool] = False
 
     # True if it is exactly w ← w − step·g, which allows quicker loops. It is not inherited.
     is_plain: ClassVar[bool] = False
@@ -57,6 +90,8 @@ class Rule(Part):
         super().__init_subclass__()
         cls.is_plain = vars(cls).get("is_plain", False)
         cls.sees_rows = cls.begin_row is not Rule.begin_row
+        if "begin_row" in vars(cls):
+            cls.uses_row_numbers = vars(cls).get("uses_row_numbers", True)
         cls.sees_updates = cls.begin_update is not Rule.begin_update
         cls.has_damping = cls.damping is not Rule.damping
 
@@ -78,9 +113,12 @@ class Rule(Part):
         """The rule as a run of this model uses it."""
         return self
 
-    def optimizer_for(self, model: Any, dtype: Any) -> Callable[[Array, Array, float], None]:
-        """With `in_python`, a function that updates one worker's w, given a gradient and a step."""
-        raise NotImplementedError
+    def own_optimizer(self, trainee: Any, w: Array) -> Optimizer | None:
+        """What updates `w` for this copy of a model in Python, if `direction` is not to do so."""
+        return None
+
+    def check_use(self, use: Use) -> None:
+        """Raise an `OptionError` if the rule cannot work in this way."""
 
     @property
     def is_adaptive(self) -> bool:

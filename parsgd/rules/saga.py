@@ -16,6 +16,7 @@ class SAGA(Rule):
 
     slots: ClassVar[int] = 1
     remembers_rows: ClassVar[bool] = True
+    uses_row_numbers: ClassVar[bool] = False
     decays: ClassVar[bool] = False
 
     def begin_row(self, state: Any, i: Index, slopes: Array) -> None:

@@ -19,6 +19,7 @@ class SVRG(Rule):
 
     slots: ClassVar[int] = 1
     remembers_rows: ClassVar[bool] = True
+    uses_row_numbers: ClassVar[bool] = False
     idle_epochs: ClassVar[int] = 1
     decays: ClassVar[bool] = False
 

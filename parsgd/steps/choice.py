@@ -8,6 +8,8 @@ from parsgd.engine.plan import Plan
 from parsgd.engine.strategy import Strategy
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.curve import Curve
+from parsgd.problem.compiled.risk import CompiledRisk
+from parsgd.problem.python.risk import BatchRisk
 from parsgd.problem.risk import Risk
 from parsgd.schedules import RunFacts, Schedule
 from parsgd.steps.curvature import CurvatureOfRows, curvature_per_square, estimate_curvature
@@ -71,7 +73,7 @@ class _FromFormulas(Steps):
         facts: Facts,
         strategy: Strategy,
         schedule: Schedule,
-        risk: Risk,
+        risk: CompiledRisk,
         is_preconditioned: bool,
         warm_start: Array | None,
     ) -> None:
@@ -82,7 +84,7 @@ class _FromFormulas(Steps):
         per_square = curvature_per_square(risk, warm_start)
         self.curvature = estimate_curvature(risk, self._facts, per_square, self._is_capped)
         self._per_square = risk.loss.curvature if caps_itself else per_square
-        self._typical_weight = risk.typical_weight
+        self._typical_weight = risk.typical_weight()
 
     def _for_rule(self, sgd_step: float) -> float:
         return self._facts.rule.auto_step(sgd_step, self._typical_weight)
@@ -100,7 +102,9 @@ class _FromFormulas(Steps):
 
 
 class _FromTrials(Steps):
-    def __init__(self, facts: Facts, strategy: Strategy, schedule: Schedule, risk: Risk) -> None:
+    def __init__(
+        self, facts: Facts, strategy: Strategy, schedule: Schedule, risk: BatchRisk
+    ) -> None:
         super().__init__(facts, strategy, schedule)
         self._trials = Trials(self._facts, risk, self._has_noise)
         self.curvature = TriedCurvature(self._trials)
@@ -145,8 +149,9 @@ def steps_for(
 ) -> Steps:
     if facts.rule.own_step:
         return _FromRule(facts, strategy, schedule)
-    if risk.knows_curvature:
+    if isinstance(risk, CompiledRisk):
         return _FromFormulas(facts, strategy, schedule, risk, is_preconditioned, warm_start)
     if schedule.automatic() is None:
         return _FromUser(facts, strategy, schedule)
+    assert isinstance(risk, BatchRisk)
     return _FromTrials(facts, strategy, schedule, risk)

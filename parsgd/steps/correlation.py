@@ -12,8 +12,8 @@ from parsgd.problem.compiled.conditioning import (
     is_like_text,
     row_blocks,
 )
-from parsgd.problem.risk import Risk, once_per_risk
-from parsgd.support.values import is_built_in
+from parsgd.problem.risk import once_per_risk
+from parsgd.problem.risk_on_rows import RiskOnRows
 
 MOST_COLUMNS = 1000  # the work for each row grows with the square of their number
 _FLATTEST = 0.1  # an eigenvalue of the correlation matrix below this slows SGD tenfold
@@ -31,31 +31,31 @@ class Rotation(NamedTuple):
 
 
 @once_per_risk
-def are_correlated(risk: Risk) -> bool:
+def are_correlated(risk: RiskOnRows) -> bool:
     """Whether a combination of the columns varies so little that SGD would hardly learn it."""
-    if not (risk.model.linear and is_built_in(type(risk.model))):
+    if not risk.model.is_plain:
         return False
-    if risk.known_moments is not None and risk.known_covariance is None:
+    if risk.rows.stream.moments is not None and risk.rows.stream.covariance is None:
         return False
-    columns = common_columns(risk)
-    if not 2 <= columns.size <= MOST_COLUMNS or is_like_text(risk):
+    columns = common_columns(risk.rows)
+    if not 2 <= columns.size <= MOST_COLUMNS or is_like_text(risk.rows):
         return False
-    if risk.bends is not None:  # a sample would miss the few rows that may bend
+    if risk.rows.bends is not None:  # a sample would miss the few rows that may bend
         return True
     rows = risk.sampled_rows(least=_ROWS_PER_COLUMN * columns.size)
-    center = column_moments(risk, risk.data.intercept, rows).center[columns]
+    center = column_moments(risk.rows, risk.rows.data.intercept, rows).center[columns]
     _, sizes, _, noise = _spectrum(risk, columns, center, rows, 0.0)
     return bool(((sizes > noise) & (sizes < _FLATTEST)).any())
 
 
-def find_rotation(risk: Risk, center: Array, l2: float) -> Rotation:
+def find_rotation(risk: RiskOnRows, center: Array, l2: float) -> Rotation:
     """The eigenvectors of the covariance.
 
     Taken directly, those of small columns would drown in the rounding of large ones. So the
     standardised columns are whitened first, and then turned until the penalty is diagonal too.
     """
-    columns = common_columns(risk)
-    rows = np.arange(risk.objective.y.size)
+    columns = common_columns(risk.rows)
+    rows = np.arange(risk.rows.y.size)
     scale, sizes, directions, noise = _spectrum(risk, columns, center[columns], rows, l2)
     # A column that is the sum of others leaves a direction of mere rounding, which is not enlarged.
     roots = np.sqrt(np.where(sizes > noise, sizes, 1))
@@ -67,27 +67,27 @@ def find_rotation(risk: Risk, center: Array, l2: float) -> Rotation:
 
 
 def _covariance(
-    risk: Risk, columns: Array, center: Array, rows: Array, basis: Array | None = None
+    risk: RiskOnRows, columns: Array, center: Array, rows: Array, basis: Array | None = None
 ) -> Array:
     """That of the columns, or of their combinations in `basis`."""
-    weights, products, total = risk.curvature_weights, 0.0, 0.0
-    for block in row_blocks(risk, rows):
-        X = risk.matrix(block)
+    weights, products, total = risk.rows.curvature_weights, 0.0, 0.0
+    for block in row_blocks(risk.rows, rows):
+        X = risk.rows.matrix(block)
         X = (X[:, columns].toarray() if sp.issparse(X) else X) - center
         X = X if basis is None else X @ basis
         if weights.size:
             X *= np.sqrt(weights[block], dtype=float)[:, None]
         products += X.T @ X
         total += weights[block].sum(dtype=float) if weights.size else block.size
-    return risk.total(products) / (risk.total(total) or 1)
+    return risk.rows.total(products) / (risk.rows.total(total) or 1)
 
 
 def _spectrum(
-    risk: Risk, columns: Array, center: Array, rows: Array, l2: float
+    risk: RiskOnRows, columns: Array, center: Array, rows: Array, l2: float
 ) -> tuple[Array, Array, Array, float]:
     """Of the covariance plus l2: each column's scale, the eigenvalues and eigenvectors in those
     units, and the eigenvalue that rounding can make."""
-    known = risk.known_covariance
+    known = risk.rows.stream.covariance
     matrix = _covariance(risk, columns, center, rows) if known is None else known
     matrix = matrix + l2 * np.eye(columns.size)
     epsilon = np.finfo(risk.dtype).eps

@@ -2,15 +2,12 @@
 
 import math
 
-import numpy as np
-
-from parsgd.engine.facts import Curvature, Facts, Spectrum
+from parsgd.engine.facts import Curvature, Facts
 
 # A merge takes as long as writing the model and this many more weights, which is Python's part.
 _MERGE_OVERHEAD = 20_000
 _ROW_OVERHEAD = 10  # in the same units
-_CHEAP_TO_MERGE = 1 << 16  # weights
-_MOST_MERGES = 256  # in an epoch
+CHEAP_TO_MERGE = 1 << 16  # weights
 
 
 def rows_per_merge(facts: Facts) -> float:
@@ -36,35 +33,7 @@ def averaging_steps(facts: Facts, batch_size: int) -> int:
 
 def useful_workers(entries: float, size: int) -> int:
     """The workers that an epoch of so many values can feed: with more, most work is merging."""
-    return max(1, int(2 * entries / (8 * (min(size, _CHEAP_TO_MERGE) + _MERGE_OVERHEAD))))
-
-
-def frequent_weights(step: float, spectrum: Spectrum, facts: Facts) -> int:
-    """How many leading weights to merge in every round. Once an epoch is enough for the others.
-
-    Those are the weights of which a whole epoch corrects only a small part of the error.
-    """
-    if facts.size <= _CHEAP_TO_MERGE:
-        return facts.size
-    corrected = step * facts.loss.curvature * facts.rows * spectrum.diagonal
-    # The weights are sorted by how many rows use them, and a rare one may have a large value.
-    frequent = max(int(np.count_nonzero(corrected > 0.25)), int(spectrum.places.max()) + 1)
-    return frequent if 2 * frequent < facts.size else facts.size
-
-
-def stable_steps(step: float, spectrum: Spectrum, facts: Facts) -> int:
-    """The local steps of `CurvatureMerge`."""
-    merges = min(8, 2 * facts.workers)  # in an epoch
-    if len(spectrum.directions) == spectrum.places.shape[1]:  # few features make a merge cheap
-        merges = min(32, 4 * facts.workers)
-    elif facts.rule.remembers_rows:  # SAGA learns its mean gradient at a merge
-        merges *= 2
-    # The sum of the changes must not overshoot in a direction that the spectrum leaves out.
-    stable = step * facts.loss.curvature * facts.rows * spectrum.left_out / 2
-    # A worker allows for the penalty only to first order, so that must not do much in one round.
-    visits = facts.shards.visits(0)
-    stable = max(stable, 2 * step * float(spectrum.l2.max()) * visits)
-    return math.ceil(visits / math.ceil(max(merges, min(stable, _MOST_MERGES))))
+    return max(1, int(2 * entries / (8 * (min(size, CHEAP_TO_MERGE) + _MERGE_OVERHEAD))))
 
 
 def longest_round(facts: Facts, curvature: Curvature) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 
 from parsgd.engine.job import RuleState
 from parsgd.kernels.compiler import Array
-from parsgd.problem.risk import Risk
+from parsgd.problem.risk_on_rows import RiskOnRows
 from parsgd.rules import Rule
 from parsgd.steps.rule_response import Powers, powers_of
 from parsgd.steps.variables import ChangeOfVariables
@@ -20,9 +20,11 @@ from parsgd.steps.variables import ChangeOfVariables
 class Units:
     """Translates a slot between a batch's flat vector and the user's outputs × (1 + columns)."""
 
-    def __init__(self, risk: Risk, variables: ChangeOfVariables | None, weight: float) -> None:
+    def __init__(
+        self, risk: RiskOnRows, variables: ChangeOfVariables | None, weight: float
+    ) -> None:
         """The batch's sample weights were divided by `weight`."""
-        parts = risk.model.split(risk.data, np.arange(risk.size), risk.renumbering)
+        parts = risk.parts(np.arange(risk.size))
         self.places = np.column_stack([parts["intercept"].ravel(), np.atleast_2d(parts["weights"])])
         # The user's gradient is the batch's times this, and then in rotated columns times `_turn`.
         self.sizes = np.full(self.places.shape[1], weight)
@@ -68,11 +70,11 @@ class RuleMemory:
     updates: int = 0
 
     @classmethod
-    def create(cls, rule: Rule, batch: Risk, width: int, earlier_rows: int) -> "RuleMemory":
+    def create(cls, rule: Rule, batch: RiskOnRows, width: int, earlier_rows: int) -> "RuleMemory":
         # SAGA's slot is a sum over rows, from which a row's share is taken out at its next visit.
         # A stream has no next visit, so old gradients would push the weights for ever.
         powers = powers_of(rule, batch) if rule.slots and not rule.remembers_rows else Powers()
-        shape = len(powers.of_slots), batch.data.outputs, 1 + width
+        shape = len(powers.of_slots), batch.rows.data.outputs, 1 + width
         return cls(type(rule), powers, np.zeros(shape), earlier_rows)
 
     def _each_slot(self, slots: Any) -> Any:

@@ -7,11 +7,11 @@ import numpy as np
 
 from parsgd.engine.job import RuleState
 from parsgd.engine.updates.rule_vetting import check_state_use
-from parsgd.engine.updates.state import PlainSums, State
+from parsgd.engine.updates.state import State
 from parsgd.kernels.compiler import Array, kernel, u64
 from parsgd.kernels.faults import pointing_at_users_line
 from parsgd.kernels.parts import pack
-from parsgd.problem.risk import Risk
+from parsgd.problem.risk_on_rows import RiskOnRows
 from parsgd.rules.base import Rule, Update
 
 _SETTLED = 1 << 14  # updates, after which a moving average has forgotten its start
@@ -27,7 +27,7 @@ class Powers(NamedTuple):
     of_time: float = 0.0
 
 
-def powers_of(rule: Rule, risk: Risk) -> Powers:
+def powers_of(rule: Rule, risk: RiskOnRows) -> Powers:
     check_state_use(rule, risk.dtype)
     fresh = RuleState(np.zeros((rule.slots, 1)))
 
@@ -44,30 +44,19 @@ def powers_of(rule: Rule, risk: Risk) -> Powers:
     return Powers(tuple(of_slots), tuple((ratios[:-1] < 0).tolist()), of_move, of_time)
 
 
-def step_factors(rule: Rule, risk: Risk, state: RuleState) -> Array:
+def step_factors(rule: Rule, risk: RiskOnRows, state: RuleState) -> Array:
     """The factor that the rule would now put on each weight's step, given no gradient."""
     return _respond(rule, risk, state, 0.0, 1)[2]
 
 
 def _respond(
-    rule: Rule, risk: Risk, start: RuleState, gradient: float, updates: int
+    rule: Rule, risk: RiskOnRows, start: RuleState, gradient: float, updates: int
 ) -> tuple[Array, Array, Array]:
     """The slots, directions and factors after so many updates with one gradient for all weights."""
     slots = np.array(start.slots, risk.dtype, order="C")
     w, values, directions, factors = np.zeros((4, slots.shape[1]), risk.dtype)
-    state = State(
-        slots=tuple(slots),
-        slopes=np.zeros((0, 0), risk.dtype),
-        inverse_counts=risk.arrays().inverse_counts,
-        sums=PlainSums(),
-        raced=False,
-        is_adaptive=rule.is_adaptive,
-        as_read=w[:0],
-        w=w,
-        passes=0,
-        number=0,
-        earlier=start.updates,
-    )
+    state = State.create(rule, w, tuple(slots), risk.usage.inverse_counts)
+    state = state._replace(earlier=start.updates)
     packed = pack(copy.deepcopy(rule), risk.dtype)  # its methods may write to its arrays
     whole = Update(values, np.zeros(0, np.uint32))
     with pointing_at_users_line():

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from parsgd.engine.facts import Facts, Spectrum
 from parsgd.kernels.compiler import Array, kernel, u64
 from parsgd.problem.compiled.objective import Objective
-from parsgd.problem.risk import Risk
+from parsgd.problem.compiled.risk import CompiledRisk
 from parsgd.support.threads import in_parts, parts_for
 
 _MOST_FOR_WHOLE = 512  # features; up to this, the whole matrix costs no more than 16 directions do
@@ -23,17 +23,13 @@ _SPARE_DIRECTIONS, _ITERATIONS = 4, 3
 _LEAST_LEFT = 0.3  # the share of a feature's square that stays in the diagonal, as a margin
 
 
-def find_spectrum(risk: Risk, facts: Facts, rank: int) -> Spectrum:
-    key = Spectrum, rank, facts.penalty, type(risk.objective.loss)
-    known_key, found = risk.derived.get(Spectrum, (None, None))
-    if known_key != key:
-        risk.derived[Spectrum] = key, (found := _find(risk, facts, rank))
-    return found
+def find_spectrum(risk: CompiledRisk, facts: Facts, rank: int) -> Spectrum:
+    return risk.memo.answer(Spectrum, lambda: _find(risk, facts, rank), (rank, facts.penalty))
 
 
-def _find(risk: Risk, facts: Facts, rank: int) -> Spectrum:
+def _find(risk: CompiledRisk, facts: Facts, rank: int) -> Spectrum:
     """Throughout, the intercept is feature 0."""
-    data, l2 = risk.data, facts.penalty_curvature()
+    data, l2 = risk.rows.data, facts.penalty_curvature()
     places = _places(risk, data.features if data.X.is_dense() else min(data.features, _FREQUENT))
     squares, head = _mean_squares(risk), places.shape[1]
     X = _sample(risk, head)
@@ -41,7 +37,7 @@ def _find(risk: Risk, facts: Facts, rank: int) -> Spectrum:
     penalty = l2[places[0]] / risk.loss.curvature
     if head <= _MOST_FOR_WHOLE:
         products = X.T @ X
-        matrix = risk.total(products.toarray() if sp.issparse(products) else products)
+        matrix = risk.rows.total(products.toarray() if sp.issparse(products) else products)
         # The sample may lack a rare feature.
         np.fill_diagonal(matrix, np.maximum(np.diag(matrix), squares[:head]))
         directions = np.linalg.eigh(matrix + np.diag(penalty))[1]
@@ -49,7 +45,7 @@ def _find(risk: Risk, facts: Facts, rank: int) -> Spectrum:
         squares[:head], excess = 0, 0.0
     else:
         directions = _steepest(risk, X, penalty, min(head, rank + _SPARE_DIRECTIONS))
-        sizes = risk.total(np.square(X @ directions).sum(0))
+        sizes = risk.rows.total(np.square(X @ directions).sum(0))
         explained = directions[:, :rank] ** 2 @ sizes[:rank]
         squares[:head] = np.maximum(squares[:head] - explained, _LEAST_LEFT * squares[:head])
         by_diagonal = squares[:head] @ directions[:, rank:] ** 2
@@ -68,11 +64,11 @@ def _find(risk: Risk, facts: Facts, rank: int) -> Spectrum:
     )
 
 
-def _places(risk: Risk, features: int) -> Array:
+def _places(risk: CompiledRisk, features: int) -> Array:
     """For each output, where its intercept and its first features' weights lie in the vector."""
-    outputs = np.arange(risk.data.outputs)[:, None]
-    if risk.data.X.is_dense():
-        weights = outputs * risk.data.features + np.arange(features)
+    outputs = np.arange(risk.rows.data.outputs)[:, None]
+    if risk.rows.data.X.is_dense():
+        weights = outputs * risk.rows.data.features + np.arange(features)
     else:
         weights = outputs + outputs.size * np.arange(features)
     return np.hstack([outputs, outputs.size + weights]).astype(np.uint32)
@@ -88,36 +84,39 @@ def _add_squares(objective: Objective, first: int, last: int, out: Array) -> Non
             out[u64(1) + X.column(p, start)] += weight * X.value(p) * X.value(p)
 
 
-def _mean_squares(risk: Risk) -> Array:
+def _mean_squares(risk: CompiledRisk) -> Array:
     def part(first: int, last: int) -> Array:
-        _add_squares(risk.objective, first, last, sums := np.zeros(1 + risk.data.features))
+        _add_squares(risk.objective, first, last, sums := np.zeros(1 + risk.rows.data.features))
         return sums
 
     parts = parts_for(risk.entries, max(1, min(16, int(risk.entries) // (4 * risk.size))))
-    squares = risk.total(sum(in_parts(part, risk.objective.y.size, parts))) / risk.rows
-    squares[0] = 1 if risk.data.intercept else 0
+    squares = risk.rows.total(sum(in_parts(part, risk.rows.y.size, parts))) / risk.count
+    squares[0] = 1 if risk.rows.data.intercept else 0
     return squares
 
 
-def _sample(risk: Risk, width: int) -> Any:
+def _sample(risk: CompiledRisk, width: int) -> Any:
     """Some rows, scaled so that XᵀX, summed over all processes, is the mean of their x·xᵀ."""
-    rows, weights = risk.sampled_rows(least=_SAMPLED_ROWS), risk.curvature_weights
-    X = risk.matrix(rows)[:, : width - 1]
-    ones = np.full((rows.size, 1), 1.0 if risk.data.intercept else 0.0)
+    rows, weights = risk.sampled_rows(least=_SAMPLED_ROWS), risk.rows.curvature_weights
+    X = risk.rows.matrix(rows)[:, : width - 1]
+    ones = np.full((rows.size, 1), 1.0 if risk.rows.data.intercept else 0.0)
     X = sp.hstack([sp.csr_array(ones), X], "csr") if sp.issparse(X) else np.hstack([ones, X])
     shares = weights[rows].astype(float) if weights.size else np.ones(rows.size)
-    return sp.diags_array(np.sqrt(shares * risk.mean_bend / (risk.total(shares.sum()) or 1))) @ X
+    return (
+        sp.diags_array(np.sqrt(shares * risk.rows.mean_bend / (risk.rows.total(shares.sum()) or 1)))
+        @ X
+    )
 
 
-def _steepest(risk: Risk, X: Any, penalty: Array, count: int) -> Array:
+def _steepest(risk: CompiledRisk, X: Any, penalty: Array, count: int) -> Array:
     """The leading eigenvectors of XᵀX + diag(penalty), by subspace iteration."""
 
     def times(basis: Array) -> Array:
-        return risk.total(X.T @ (X @ basis)) + penalty[:, None] * basis
+        return risk.rows.total(X.T @ (X @ basis)) + penalty[:, None] * basis
 
     basis = np.random.default_rng(0).standard_normal((X.shape[1], count))
     for _ in range(_ITERATIONS):
         basis = np.linalg.qr(times(basis))[0]
     scores = X @ basis
-    small = risk.total(scores.T @ scores) + basis.T @ (penalty[:, None] * basis)
+    small = risk.rows.total(scores.T @ scores) + basis.T @ (penalty[:, None] * basis)
     return basis @ np.linalg.eigh(small)[1][:, ::-1]

@@ -8,7 +8,8 @@ import scipy.sparse as sp
 from parsgd.data.statistics import ColumnStatistics, Moments
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.curve import Curve
-from parsgd.problem.risk import Risk
+from parsgd.problem.risk_on_rows import RiskOnRows
+from parsgd.problem.rows.statistics import Stream
 from parsgd.schedules import Auto, Constant, RunFacts, Schedule, as_schedule
 from parsgd.steps.rule_memory import RuleMemory
 from parsgd.steps.stream_targets import SeenTargets
@@ -91,14 +92,16 @@ class Seen(NamedTuple):
     def _by_column(self) -> tuple[Any, ...]:
         return *self.columns, self.penalised_until
 
-    def describe_columns(self, batch: Risk) -> None:
-        """Let a batch, which is centred already, be preconditioned as all the rows would be."""
-        spread = np.empty(batch.data.features)
-        spread[batch.renumbering] = np.sqrt(self.squares)
-        batch.derived.clear()
-        batch.known_moments = Moments(np.zeros(spread.size), spread)
-        # A rotation would tie the weights that the batch touches to those that it must keep.
-        batch.known_covariance = None if batch.untouched().any() else self.covariance
+    def as_stream(self, batch: RiskOnRows, has_real_targets: bool) -> Stream:
+        """Lets a batch, which is centred already, be preconditioned as all the rows would be."""
+        spread = np.empty(batch.rows.data.features)
+        spread[batch.rows.renumbering] = np.sqrt(self.squares)
+        return Stream(
+            moments=Moments(np.zeros(spread.size), spread),
+            # A rotation would tie the weights that the batch touches to those that it must keep.
+            covariance=None if batch.untouched().any() else self.covariance,
+            targets=self.targets.known(batch.loss) if has_real_targets else None,
+        )
 
     def rows_missed(self, before: "Seen") -> Any:
         """For each column that the latest batch touched, the earlier rows that left it alone."""

@@ -8,11 +8,11 @@ import numpy as np
 from parsgd.data.statistics import ColumnStatistics
 from parsgd.errors import ParsgdWarning
 from parsgd.kernels.compiler import Array
-from parsgd.models.losses import Loss, Squared
-from parsgd.problem.compiled.score_units import own_units, states_curvature
-from parsgd.problem.constant import best_constant
+from parsgd.models.losses import Loss
+from parsgd.problem.compiled.score_units import own_units
 from parsgd.problem.problem import Problem
-from parsgd.problem.risk import KnownTargets, Risk
+from parsgd.problem.risk_on_rows import RiskOnRows
+from parsgd.problem.rows.statistics import KnownTargets
 from parsgd.support.notices import without_notes
 
 _SAMPLED = 1024  # targets, which give their quantiles to a few percent of their spread
@@ -53,20 +53,20 @@ class SeenTargets(NamedTuple):
     def known(self, loss: Loss) -> KnownTargets:
         """Equal targets have no spread, so their size stands in for it."""
         spread = self.spread or abs(self.mean) or 1.0
-        if type(loss) is Squared:
+        if loss.is_quadratic:
             return KnownTargets(self.mean, spread, self.mean)
         y, weights = self.sample[0], np.maximum(self.sample[1], self.threshold)
         risk = _without_columns(y, weights, loss)
         units = own_units(risk)
-        if units is None and not states_curvature(loss):
+        if units is None and not loss.states_curvature():
             # A robust loss is flat between the middle two of a few targets. One more ends the tie.
             extra = self.mean if self.spread else self.mean / 2
             more = np.append(y, extra), np.append(weights, weights.mean())
             units = own_units(_without_columns(*more, loss))
-        return KnownTargets(self.mean, spread, float(best_constant(risk).scores[0]), units)
+        return KnownTargets(self.mean, spread, float(risk.best_constant().scores[0]), units)
 
 
-def _without_columns(y: Array, weights: Array, loss: Loss) -> Risk:
+def _without_columns(y: Array, weights: Array, loss: Loss) -> RiskOnRows:
     with warnings.catch_warnings(action="ignore", category=ParsgdWarning), without_notes():
         X = np.zeros((y.size, 1))
-        return Problem(X, y, loss, 0, sample_weight=weights, dtype=X.dtype).risk
+        return Problem(X, y, loss, 0, sample_weight=weights, dtype=X.dtype).on_rows()

@@ -24,7 +24,7 @@ from parsgd.engine.rounds.worker import Worker
 from parsgd.errors import OptionError
 from parsgd.kernels.curve import Curve
 from parsgd.kernels.parts import pack
-from parsgd.problem.risk import Risk
+from parsgd.problem.python.risk import BatchRisk
 from parsgd.problem.rows.division import Shards
 from parsgd.rules import SGD
 
@@ -44,7 +44,7 @@ class Trials:
     """The answers do not depend on the seed, so all runs of a study share them."""
 
     facts: Facts
-    risk: Risk
+    risk: BatchRisk
     decays: bool  # whether the run's step will fall
     found: float | None = None  # the step of the trials that were last asked for
     seconds: float = 0.0
@@ -55,9 +55,10 @@ class Trials:
             rule = SGD(clip=rule.largest_norm)
         facts = dataclasses.replace(self.facts, rule=rule)
         key = Trials, batch_size, delay, self.decays, repr(rule), type(rule), facts.penalty
-        if key not in self.risk.derived:
-            self.risk.derived[key] = self._search(_job(facts, batch_size, delay), delay)
-        self.found = found = min(most, self.risk.derived[key])
+        tried = self.risk.memo.answer(
+            key, lambda: self._search(_job(facts, batch_size, delay), delay)
+        )
+        self.found = found = min(most, tried)
         self.seconds += time.perf_counter() - began
         return found
 
@@ -149,7 +150,7 @@ def _job(facts: Facts, batch_size: int, delay: int) -> Job:
     return with_fixed_delay(job, delay) if delay else job
 
 
-def _trial(job: Job, risk: Risk, curve: Curve | None) -> float:
+def _trial(job: Job, risk: BatchRisk, curve: Curve | None) -> float:
     """The objective on a sample of the rows after a trial with these steps, or before any."""
     w = risk.initial(0)
     with risk.in_use(), np.errstate(all="ignore"):
@@ -159,7 +160,7 @@ def _trial(job: Job, risk: Risk, curve: Curve | None) -> float:
             process = Process(job, 0, job.variables(w, np.zeros), Communicator())
             process.resume(job.samples)
             w = process.weights
-            risk.carry(job.source.changed_buffers(job.key_of(0)))
+            risk.carry(job.source.state_of(0).buffers)
         value = risk.trial_value(w) + job.penalty.value(w.astype(float))
     return value if math.isfinite(value) else math.inf
 

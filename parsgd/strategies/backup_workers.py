@@ -8,6 +8,7 @@ from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
 from parsgd.errors import OptionError
 from parsgd.steps import periods
+from parsgd.strategies.serving import dismiss
 from parsgd.support.arguments import argument, whole, whole_or
 
 
@@ -45,8 +46,7 @@ class BackupWorkers(RoundStrategy):
                 if number == server.updates:
                     total, count = total + server.decompress(gradient), count - 1
             await server.apply(total)
-        for rank in range(server.workers):
-            await server.send(rank, None)
+        await dismiss(server)
         for rank in range(server.workers):
             while await server.receive(rank):  # discard gradients that arrived too late
                 pass

@@ -1,5 +1,3 @@
-from typing import Any
-
 import numpy as np
 
 from parsgd.engine.facts import Curvature, Facts
@@ -38,26 +36,25 @@ class ElasticAveraging(RoundStrategy):
             await worker.send(worker.server, (worker.compress(worker.weights - before), rows))
 
     async def serve(self, server: Server) -> None:
-        alpha, steps, busy = server.settings["alpha"], server.settings["local_steps"], 0
-        copies = np.tile(server.weights, (server.workers, 1))  # they follow the workers' messages
-        granted = [0] * server.workers
-
-        async def order(rank: int, pull: Any) -> bool:
-            granted[rank] = server.grant(steps * self.batch_size)
-            await server.send(rank, (pull, granted[rank], server.samples))
-            return granted[rank] > 0
-
-        for rank in range(server.workers):
-            busy += await order(rank, 0)
-        while busy:
+        alpha, steps, state = server.settings["alpha"], server.settings["local_steps"], server.state
+        # The copies follow the workers' messages.
+        copies = state.setdefault("copies", np.tile(server.weights, (server.workers, 1)))
+        granted = state.setdefault("granted", np.zeros(server.workers, int))
+        is_waiting = state.setdefault("is_waiting", np.ones(server.workers, bool))
+        while True:
+            for rank in np.flatnonzero(is_waiting).tolist():
+                granted[rank] = rows = server.grant(steps * self.batch_size)
+                await server.send(rank, (state.get("pull", 0), rows, server.samples))
+            if not granted.any():
+                break
             rank, (change, rows) = await server.receive_any()
             copies[rank] += server.decompress(change)
-            pull = alpha * (copies[rank] - server.weights)
+            state["pull"] = pull = alpha * (copies[rank] - server.weights)
             copies[rank] -= pull
             server.weights += pull
-            server.give_back(granted[rank] - rows)
+            server.give_back(int(granted[rank]) - rows)
+            is_waiting[:], is_waiting[rank] = False, True
             await server.record(rows)
-            busy += await order(rank, pull) - 1
 
     def plan(self, facts: Facts, curvature: Curvature) -> Plan:
         batch = min(self.batch_size, facts.rows)

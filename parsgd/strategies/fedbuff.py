@@ -1,5 +1,5 @@
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -9,7 +9,10 @@ from parsgd.engine.rounds.compression import Compressor, check_compressor
 from parsgd.engine.rounds.server import Server
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
+from parsgd.merges import Mean, Merge
+from parsgd.rules import SGD
 from parsgd.steps import merging
+from parsgd.strategies.serving import dismiss
 from parsgd.support.arguments import argument, real, whole, whole_or
 
 
@@ -30,6 +33,7 @@ class FedBuff(RoundStrategy):
     server_step: float = argument(real(above=0), default=1, kw_only=True)
     compress: Compressor | None = argument(check_compressor, default=None, kw_only=True)
 
+    merge: ClassVar[Merge] = Mean()
     command: ClassVar[str] = "fedbuff"
 
     async def work(self, worker: Worker) -> None:
@@ -41,32 +45,46 @@ class FedBuff(RoundStrategy):
             await worker.send(worker.server, (rows, worker.compress(w - start)))
 
     async def serve(self, server: Server) -> None:
-        idle, version, arrived = list(range(server.workers))[::-1], 0, 0
-        busy: dict[int, tuple[int, int]] = {}  # the version that each client has, and its rows
-        total, stalenesses = np.zeros(server.weights.size), list[int]()
-        rows_of_job = server.settings["local_steps"] * server.plan.batch_size
+        state, everyone = server.state, server.workers
+        # For each client, the rows that it is working on, and the server's steps before that.
+        granted = state.setdefault("granted", np.zeros(everyone, int))
+        read_at = state.setdefault("read_at", np.zeros(everyone, int))
+        last_seen = state.setdefault("last_seen", np.zeros(everyone, int))
+        changes, stalenesses, arrived = list[Any](), list[int](), server.samples
         while True:
-            while idle and (granted := server.grant(rows_of_job)):
-                busy[rank := idle.pop()] = version, granted
-                await server.send(rank, (server.weights, (arrived, granted)))
-            if busy:
+            version, idle = state.setdefault("version", 0), np.flatnonzero(granted == 0)
+            for rank in idle[np.argsort(-last_seen[idle], kind="stable")].tolist():
+                if not (
+                    rows := server.grant(server.settings["local_steps"] * server.plan.batch_size)
+                ):
+                    break
+                granted[rank], read_at[rank] = rows, version
+                await server.send(rank, (server.weights, (arrived, rows)))
+            if granted.any():
                 rank, (rows, change) = await server.receive_any()
-                read_at, granted = busy.pop(rank)
-                total += server.decompress(change) / math.sqrt(1 + version - read_at)
-                stalenesses.append(version - read_at)
-                server.give_back(granted - rows)
-                arrived += rows
-                idle.append(rank)
-            elif not stalenesses:
+                changes.append(change)
+                stalenesses.append(version - int(read_at[rank]))
+                server.give_back(int(granted[rank]) - rows)
+                granted[rank], last_seen[rank], arrived = 0, last_seen.max() + 1, arrived + rows
+            elif not changes:
                 break
-            if len(stalenesses) == self.buffer or arrived == server.job.samples:
-                server.weights += self.server_step / self.buffer * total
+            if len(changes) == self.buffer or arrived == server.job.samples:
+                self._step_server(server, changes, stalenesses)
+                state["version"] += 1
                 await server.record(arrived - server.samples, stalenesses)
-                total[:], stalenesses, version = 0, [], version + 1
-        for rank in range(server.workers):
-            await server.send(rank, None)
+                changes, stalenesses = [], []
+        await dismiss(server)
+
+    def _step_server(self, server: Server, changes: list[Any], stalenesses: list[int]) -> None:
+        damped = (
+            server.decompress(change) / math.sqrt(1 + staleness)
+            for change, staleness in zip(changes, stalenesses, strict=True)
+        )
+        mean = self.merge.at_server(damped, [1] * len(changes))
+        server.descend(-mean, self.server_step * len(changes) / self.buffer)
 
     def plan(self, facts: Facts, curvature: Curvature) -> Plan:
         batch = min(self.batch_size, facts.rows)
         steps, step = merging.for_buffering(self.local_steps, batch, self.buffer, facts, curvature)
-        return Plan(step, batch, local_steps=steps)
+        held = min(self.buffer, facts.samples) * facts.dtype.itemsize
+        return Plan(step, batch, local_steps=steps, outer_rule=SGD(), extra_bytes=held)

@@ -1,5 +1,5 @@
 from collections.abc import AsyncIterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -10,14 +10,35 @@ from parsgd.engine.rounds.server import Server
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
 from parsgd.errors import OptionError
+from parsgd.kernels.compiler import Array
+from parsgd.merges import Mean, Merge
 from parsgd.rules import SGD, Rule
 from parsgd.steps import merging, periods
+from parsgd.strategies.serving import dismiss
 from parsgd.support.arguments import argument, real, real_or, whole_or
 
 
 def _server_rule(name: str, given: object) -> None:
     if not isinstance(given, Rule):
         raise OptionError(f"{name} must be a rule such as Adam(), not {given!r}")
+
+
+class Reply(NamedTuple):
+    """A client's, after its round."""
+
+    rows: int
+    change: Any  # of the weights, compressed
+    tokens: float | None = None  # what its losses were means over, if that was not the rows
+    more: Array | None = None  # for a subclass
+
+    @classmethod
+    def of(cls, worker: Worker, rows: int, change: Array, more: Array | None = None) -> "Reply":
+        tokens = None if worker.counted == rows else worker.counted
+        return cls(rows, worker.compress(change), tokens, more)
+
+    @property
+    def counted(self) -> float:
+        return self.rows if self.tokens is None else self.tokens
 
 
 class Federated(RoundStrategy):
@@ -42,6 +63,7 @@ class Federated(RoundStrategy):
     server_step: float | str = argument(real_or("auto", above=0), default="auto", kw_only=True)
     dropout: float = argument(real(least=0, below=1), default=0, kw_only=True)
 
+    merge: ClassVar[Merge] = Mean()
     weighs_shards: ClassVar[bool] = True
 
     async def work(self, worker: Worker) -> None:
@@ -49,12 +71,30 @@ class Federated(RoundStrategy):
         async for start, (steps, at, most) in orders(worker):
             w[:] = start
             rows = await worker.train(steps, at, most=most, proximal=self.proximal)
-            await worker.send(worker.server, (rows, worker.compress(w - start)))
+            await worker.send(worker.server, Reply.of(worker, rows, w - start))
 
     async def serve(self, server: Server) -> None:
-        optimizer = ServerOptimizer(server, self.server_step)
         async for replies in rounds(server, self.dropout, lambda: server.weights):
-            optimizer.step(mean_change(server, replies))
+            self.step_server(server, self.merged(server, replies))
+
+    def merged(self, server: Server, replies: dict[int, Reply]) -> Array:
+        weights = [reply.counted * server.importance_of(rank) for rank, reply in replies.items()]
+        changes = (server.decompress(reply.change) for reply in replies.values())
+        return self.merge.at_server(changes, weights)
+
+    def step_server(self, server: Server, change: Array) -> None:
+        rule, job = server.plan.outer_rule, server.job
+        assert rule is not None
+        step = rule.own_step if self.server_step == "auto" else float(self.server_step)
+        if not rule.is_adaptive:
+            server.descend(-change, step or 1)
+            return
+        if step is None and "step" not in server.state and change.any():
+            # Such a rule moves each weight by about its step, so that starts as FedAvg's move does.
+            server.state["step"] = float(np.sqrt(np.mean(change[change != 0] ** 2)))
+        # It also ignores the size of the change, so it would not see the clients' steps fall.
+        share = job.step_at(server.samples) / job.curve.step
+        server.descend(-change, (step or server.state.get("step", 0)) * share)
 
     def corrects_steps(self, job: Facts) -> bool:
         return self.proximal > 0
@@ -76,13 +116,13 @@ class Federated(RoundStrategy):
             batch_size=batch,
             local_steps=steps,
             active_workers=max(1, round(clients * (1 - self.dropout))),
-            outer_rule=self.server_rule,
+            outer_rule=self.server_rule or SGD(),
             settings={"clients": clients, "steps_per_epoch": one_pass},
         )
 
 
-async def rounds(server: Server, dropout: float, model: Any) -> AsyncIterator[dict[int, Any]]:
-    """Send `model()` to each round's clients, and give their replies, which start with the rows."""
+async def rounds(server: Server, dropout: float, model: Any) -> AsyncIterator[dict[int, Reply]]:
+    """Send `model()` to each round's clients, and give their replies."""
     rng, settings = server.generator(), server.settings
     rows_per_step = server.rows / server.workers / settings["steps_per_epoch"]
     while not server.finished:
@@ -101,11 +141,10 @@ async def rounds(server: Server, dropout: float, model: Any) -> AsyncIterator[di
             await server.receive(rank)
         if replies := {rank: await server.receive(rank) for rank in present}:
             yield replies
-        rows = sum(reply[0] for reply in replies.values())
+        rows = sum(reply.rows for reply in replies.values())
         server.give_back(granted - rows)
         await server.record(rows)
-    for rank in range(server.workers):
-        await server.send(rank, None)
+    await dismiss(server)
 
 
 async def orders(worker: Worker) -> AsyncIterator[Any]:
@@ -115,31 +154,3 @@ async def orders(worker: Worker) -> AsyncIterator[Any]:
             await worker.send(worker.server, None)
         else:
             yield order
-
-
-class ServerOptimizer:
-    def __init__(self, server: Server, step: float | str) -> None:
-        self._server, self._rule = server, server.plan.outer_rule
-        self._step = None if step == "auto" else float(step)
-        if step == "auto":
-            is_adaptive = self._rule is not None and self._rule.is_adaptive
-            self._step = (self._rule and self._rule.own_step) or (None if is_adaptive else 1)
-
-    def step(self, change: Any) -> None:
-        server, job = self._server, self._server.job
-        if self._rule is None:
-            server.weights += self._step * change
-            return
-        if self._step is None and change.any():
-            # Such a rule moves each weight by about its step, so that starts as FedAvg's move does.
-            self._step = float(np.sqrt(np.mean(change[change != 0] ** 2)))
-        # It also ignores the size of the change, so it would not see the clients' steps fall.
-        share = job.step_at(server.samples) / job.curve.step if self._rule.is_adaptive else 1
-        server.descend(-change, (self._step or 0) * share)
-
-
-def mean_change(server: Server, replies: dict[int, Any], least: float = 0) -> Any:
-    """Each client's change counts for the rows that it stands for, out of at least `least`."""
-    weights = {rank: reply[0] * server.importance_of(rank) for rank, reply in replies.items()}
-    total = max(sum(weights.values()), least) or 1
-    return sum(np.float64(weights[r] / total) * server.decompress(replies[r][1]) for r in replies)

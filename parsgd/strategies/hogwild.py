@@ -29,7 +29,9 @@ class Hogwild(SampleStrategy):
     batch_size: int = argument(whole_or("tune"), default=1)
 
     def access(self, job: Facts) -> Access:
-        return Access(atomic=self.atomic, scalable=True, batch_size=self.batch_size)
+        return Access(
+            atomic=self.atomic, scalable=True, batch_size=self.batch_size, uses_row_numbers=False
+        )
 
     def work(self, task: Task, shared: None) -> None:
         hogwild(task)

@@ -35,7 +35,11 @@ class Locked(SampleStrategy):
 
     def access(self, job: Facts) -> Access:
         return Access(
-            locks_write=True, locks_read=self.reads, scalable=True, batch_size=self.batch_size
+            locks_write=True,
+            locks_read=self.reads,
+            scalable=True,
+            batch_size=self.batch_size,
+            uses_row_numbers=False,
         )
 
     def share(self, job: Job, variables: Variables, zeros: Zeros) -> Lock:

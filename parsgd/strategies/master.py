@@ -55,7 +55,11 @@ class Master(SampleStrategy):
     def access(self, job: Facts) -> Access:
         in_flight = max(8, 2 * job.workers) if self.in_flight == "auto" else int(self.in_flight)
         return Access(
-            locks_write=True, in_flight=in_flight, scalable=True, batch_size=self.batch_size
+            locks_write=True,
+            in_flight=in_flight,
+            scalable=True,
+            batch_size=self.batch_size,
+            uses_row_numbers=False,
         )
 
     def plan(self, facts: Facts, curvature: Curvature) -> Plan:

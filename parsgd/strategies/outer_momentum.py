@@ -1,17 +1,32 @@
 import math
 from typing import ClassVar
 
-import numpy as np
-
 from parsgd.engine.facts import Curvature, Facts
 from parsgd.engine.plan import Plan
 from parsgd.engine.rounds.compression import Compressor, check_compressor
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
+from parsgd.engine.updates.state import State
 from parsgd.errors import OptionError
+from parsgd.kernels.compiler import Index, Real
+from parsgd.merges import Mean, Merge
+from parsgd.rules import Rule
 from parsgd.steps import periods
-from parsgd.strategies.synchronous import train_and_average
 from parsgd.support.arguments import argument, real, whole_or
+
+
+class Nesterov(Rule):
+    """m ← momentum·m + g, w ← w − step·(g + momentum·m)."""
+
+    momentum: float
+
+    slots: ClassVar[int] = 1
+    moves_every_weight: ClassVar[bool] = True
+
+    def direction(self, state: State, j: Index, gradient: Real) -> tuple[Real, Real]:
+        velocity = self.momentum * state.get(0, j) + gradient
+        state.set(0, j, velocity)
+        return gradient + self.momentum * velocity, 1
 
 
 class OuterMomentum(RoundStrategy):
@@ -27,16 +42,17 @@ class OuterMomentum(RoundStrategy):
     outer_step: float = argument(real(above=0), default=1.0)
     compress: Compressor | None = argument(check_compressor, default=None, kw_only=True)
 
+    merge: ClassVar[Merge] = Mean()
     weighs_shards: ClassVar[bool] = True
 
     async def work(self, worker: Worker) -> None:
-        w, velocity = worker.weights, np.zeros_like(worker.weights)
+        w = worker.weights
         while not worker.finished:
             snapshot = w.copy()
-            await train_and_average(worker)
-            change = w - snapshot
-            velocity = self.momentum * velocity + change
-            w[:] = snapshot + self.outer_step * (change + self.momentum * velocity)
+            await worker.train(worker.plan.local_steps)
+            change = await self.merge.of_workers(worker, w - snapshot)
+            w[:] = snapshot
+            worker.descend(-change, self.outer_step)
 
     def plan(self, facts: Facts, curvature: Curvature) -> Plan:
         if self.rule.remembers_rows:
@@ -53,4 +69,4 @@ class OuterMomentum(RoundStrategy):
             # Such a rule keeps its pace near the optimum, so in a short round the whole gain comes
             # on top of its step. A long round has time to turn back.
             step /= max(1.0, gain / math.sqrt(steps))
-        return Plan(step, batch, local_steps=steps)
+        return Plan(step, batch, local_steps=steps, outer_rule=Nesterov(self.momentum))

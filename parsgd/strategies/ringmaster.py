@@ -1,4 +1,4 @@
-from typing import Any
+import numpy as np
 
 from parsgd.engine.facts import Curvature, Facts
 from parsgd.engine.plan import Plan
@@ -7,7 +7,8 @@ from parsgd.engine.rounds.server import Server
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
 from parsgd.errors import OptionError
-from parsgd.strategies.parameter_server import plan_stale_gradients
+from parsgd.kernels.compiler import Array
+from parsgd.strategies.serving import apply_gradients, plan_stale_gradients, push_gradients
 from parsgd.support.arguments import argument, whole, whole_or
 
 
@@ -26,32 +27,14 @@ class Ringmaster(RoundStrategy):
     compress: Compressor | None = argument(check_compressor, default=None, kw_only=True)
 
     async def work(self, worker: Worker) -> None:
-        while order := await worker.receive(worker.server):
-            worker.weights[:], rows = order
-            gradient: Any = await worker.gradient(rows)
-            await worker.send(worker.server, worker.compress(gradient))
+        await push_gradients(worker)
 
     async def serve(self, server: Server) -> None:
-        fresh: dict[int, tuple[int, int]] = {}  # when each read, and its rows; the oldest first
-        idle, batch = list(range(server.workers))[::-1], server.plan.batch_size
-        while True:
-            while idle and (rows := server.grant(batch)):
-                fresh[rank := idle.pop()] = server.updates, rows
-                await server.send(rank, (server.weights, rows))
-            if not fresh:
-                break
-            rank, gradient = await server.receive_any()
-            idle.append(rank)
-            if rank in fresh:
-                await server.apply(server.decompress(gradient), fresh.pop(rank)[0])
-            # A gradient is written off as soon as it is too stale, so the run never waits for it.
-            while fresh and self._is_late(server.updates - fresh[oldest := next(iter(fresh))][0]):
-                server.give_back(fresh.pop(oldest)[1])
-        for rank in range(server.workers):
-            await server.send(rank, None)
+        await apply_gradients(server, self._starters, self.threshold)
 
-    def _is_late(self, staleness: int) -> bool:
-        return self.threshold is not None and staleness >= self.threshold
+    def _starters(self, idle: Array, since: Array, lead: Array) -> Array:
+        """The latest to arrive goes first, so the last rows of a run go to the quick."""
+        return idle[np.argsort(-since, kind="stable")]
 
     def plan(self, facts: Facts, curvature: Curvature) -> Plan:
         if self.threshold is not None and not facts.shards.can_deal:

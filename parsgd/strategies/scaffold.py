@@ -5,7 +5,7 @@ import numpy as np
 from parsgd.engine.facts import Facts
 from parsgd.engine.rounds.server import Server
 from parsgd.engine.rounds.worker import Worker
-from parsgd.strategies.federated import Federated, ServerOptimizer, mean_change, orders, rounds
+from parsgd.strategies.federated import Federated, Reply, orders, rounds
 
 
 class Scaffold(Federated):
@@ -21,7 +21,8 @@ class Scaffold(Federated):
     weighs_shards: ClassVar[bool] = True
 
     async def work(self, worker: Worker) -> None:
-        w, own = worker.weights, np.zeros_like(worker.weights)
+        w = worker.weights
+        own = worker.state.setdefault("control", np.zeros_like(w))
         async for (start, control), (steps, at, most) in orders(worker):
             w[:] = start
             rows = await worker.train(
@@ -29,19 +30,20 @@ class Scaffold(Federated):
             )
             change = (start - w) / worker.step_sum - control if worker.step_sum else 0 * own
             own += change
-            await worker.send(worker.server, (rows, worker.compress(w - start), change))
+            await worker.send(worker.server, Reply.of(worker, rows, w - start, change))
 
     async def serve(self, server: Server) -> None:
-        control, optimizer = (
-            np.zeros_like(server.weights),
-            ServerOptimizer(server, self.server_step),
-        )
+        control = server.state.setdefault("control", np.zeros_like(server.weights))
         async for replies in rounds(server, self.dropout, lambda: (server.weights, control)):
             # A round of small clients counts for little: their few rows cannot rein in c − cᵢ.
-            visited = sum(reply[0] for reply in replies.values())
-            optimizer.step(mean_change(server, replies, least=visited))
-            for rank, (_, _, change) in replies.items():
-                control[:] += server.shard_rows(rank) / server.rows * change
+            visited = sum(reply.rows for reply in replies.values())
+            stood_for = sum(
+                reply.rows * server.importance_of(rank) for rank, reply in replies.items()
+            )
+            share = min(1.0, stood_for / (visited or 1))
+            self.step_server(server, share * self.merged(server, replies))
+            for rank, reply in replies.items():
+                control[:] += server.shard_rows(rank) / server.rows * np.asarray(reply.more)
 
     def corrects_steps(self, job: Facts) -> bool:
         return True

@@ -1,14 +1,15 @@
 from typing import ClassVar
 
-import numpy as np
-
 from parsgd.engine.facts import Curvature, Facts
 from parsgd.engine.plan import Plan
 from parsgd.engine.rounds.compression import Compressor, check_compressor
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
+from parsgd.merges import Mean, Sum
 from parsgd.steps import merging
 from parsgd.support.arguments import argument, choice, whole_or
+
+_MERGES = {"average": Mean(), "sum": Sum()}
 
 
 class Synchronous(RoundStrategy):
@@ -21,7 +22,7 @@ class Synchronous(RoundStrategy):
 
     local_steps: int | str = argument(whole_or("auto", "all", "tune"), default="auto")
     batch_size: int = argument(whole_or("tune"), default=1)
-    merge: str = argument(choice("average", "sum"), default="average")
+    merge: str = argument(choice(*_MERGES), default="average")
     compress: Compressor | None = argument(check_compressor, default=None, kw_only=True)
 
     weighs_shards: ClassVar[bool] = True
@@ -31,10 +32,8 @@ class Synchronous(RoundStrategy):
             if worker.plan.exchanges_gradients:
                 gradient = await worker.gradient()
                 worker.apply(await worker.sum(gradient, compressed=True))
-            elif self.merge == "average":
-                await train_and_average(worker)
             else:
-                await train_and_sum(worker)
+                await _MERGES[self.merge].round(worker, worker.plan.local_steps)
 
     def plan(self, facts: Facts, curvature: Curvature) -> Plan:
         batch, workers = min(self.batch_size, facts.rows), facts.workers
@@ -49,22 +48,3 @@ class Synchronous(RoundStrategy):
         # mini-batch update, whatever the rule.
         step = merging.step_of_one_batch(batch, workers, facts, curvature)
         return Plan(step, batch, workers, local_steps=1, trains=False, exchanges_gradients=True)
-
-
-async def train_and_average(worker: Worker) -> None:
-    """One round. Each copy counts for the rows that it stands for."""
-    w = worker.weights
-    snapshot = w.copy() if worker.job.compressor else None
-    rows = await worker.train(worker.plan.local_steps)
-    if snapshot is None:
-        await worker.average(w, rows * worker.importance)
-    else:  # only a change can be compressed
-        change = await worker.average(w - snapshot, rows * worker.importance, compressed=True)
-        np.add(snapshot, change, out=w)
-
-
-async def train_and_sum(worker: Worker) -> None:
-    w, snapshot = worker.weights, worker.weights.copy()
-    await worker.train(worker.plan.local_steps)
-    change = await worker.sum(worker.importance * (w - snapshot), compressed=True)
-    np.add(snapshot, change, out=w)

@@ -38,7 +38,9 @@ class Resumed(NamedTuple):
     """Where a later stage of a run starts."""
 
     w: Array
-    bends: Array | None = None  # if its variables are to follow the curvature; see `Risk.bends`
+    bends: Array | None = (
+        None  # if its variables are to follow the curvature; see `TrainingRows.bends`
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,7 +119,7 @@ def prepare_launch(
     problem.risk.vet()
     problem.distribute(workers, options.shards, options.seed, backend.ranks())
     began, schedule = time.perf_counter(), as_schedule(options.step)
-    problem.risk.arrays()  # picks up any edit to the user's model or loss
+    problem.risk.refresh()
     bends = resumed.bends if resumed else None
     changed = preconditioned(problem, strategy, schedule, backend.from_reporter, bends)
     seconds = time.perf_counter() - began if changed else 0
@@ -150,7 +152,10 @@ def preconditioned(
     automatic = schedule.automatic()
     if not (automatic and automatic.precondition and strategy.gains_from_rescaling):
         return None
-    risk = problem.risk if bends is None else problem.risk.with_bends(bends)
+    risk = problem.risk
+    if bends is not None:
+        rows = problem.on_rows().rows
+        risk = problem.on_rows().but(rows=dataclasses.replace(rows, bends=bends))
     return precondition(risk, problem.penalty, strategy.rule, agree)
 
 
@@ -167,7 +172,7 @@ def _check_combination(
         raise OptionError(f"{strategy!r} has no shards: its workers share all the rows")
     if strategy.in_rounds and strategy.has_server and workers > problem.rows:
         raise OptionError(f"{strategy!r} needs a row for each worker; there are {problem.rows}")
-    if options.sampling == "blocks" and not isinstance(problem.risk.data.X, PairRows):
+    if options.sampling == "blocks" and not isinstance(problem.on_rows().rows.data.X, PairRows):
         raise OptionError('only ratings can be visited in "blocks"')
     if options.sampling == "blocks" and options.shards != "random":
         raise OptionError('ratings in "blocks" can have only random shards')
@@ -210,10 +215,7 @@ def _facts(
         compressor=compressor_of(strategy),
         is_warm=is_warm,
         tolerance=options.own_tolerance,
-        arrays=risk.arrays(),
         source=risk.source(),
-        row_scratch_size=risk.scratch_size,
-        longest_row=[],
     )
 
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from parsgd.backends.base import Merge, Session, Snapshot
+from parsgd.backends.base import MergeCost, Session, Snapshot
 from parsgd.engine.job import Job
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.faults import pointing_at_users_line
+from parsgd.problem.compiled.risk import CompiledRisk
 from parsgd.storage.result_format import Diagnosis
 from parsgd.support.interrupts import Interrupt
 from parsgd.support.progress import ProgressBar
@@ -19,6 +20,7 @@ from parsgd.training import checkpoints, remaining
 from parsgd.training.checkpoints import AVERAGE, CHECK, RECORD
 from parsgd.training.diagnosis import diagnose
 from parsgd.training.launch import Launch
+from parsgd.training.model_state import merged_state
 from parsgd.training.recorder import Recorder
 from parsgd.training.stopping import StoppingRule
 
@@ -43,7 +45,7 @@ class TrainingLoop:
         self._requested = 0  # the sample count that the session was last asked to reach
         self._slice_samples = 64 * launch.job.workers
         self._iterate_sum: Any = 0.0
-        self._merge_of_iterates = Merge()
+        self._merge_of_iterates = MergeCost()
         self._iterates, self._averaging_seconds = 0, 0.0
 
         if not recorder.history:
@@ -147,7 +149,7 @@ class TrainingLoop:
 
     def _objective_at(self, w: Array) -> float:
         """Many passes of a method such as Newton's leave the weights as they were."""
-        if not self._job.source.keeps_buffers and np.array_equal(w, self.recorder.w):
+        if not self._job.source.keeps_state and np.array_equal(w, self.recorder.w):
             return self.recorder.history[-1]["objective"]
         return self._problem.value_at(w)
 
@@ -157,7 +159,7 @@ class TrainingLoop:
         return self._stopping.has_diverged(objective, at_end)
 
     def _figures(self, objective: float) -> dict[str, float]:
-        risk, job = self._problem.risk, self._job
+        job = self._job
         if job.plan.lower_bound is None or (numbers := job.row_numbers) is None:
             return {"objective": objective}
         if (moved := self._launch.moved_rows) is not None:
@@ -165,7 +167,9 @@ class TrainingLoop:
             numbers[moved] = job.row_numbers
         if changed := self._launch.preconditioned:  # a slope is in the units of the targets
             numbers = numbers * np.float64(changed.variables.target_scale)
-        numbers = numbers if risk.is_sharded else self.session.total(numbers)
+        risk = self._problem.risk
+        assert isinstance(risk, CompiledRisk)  # as the strategy has a loop of its own
+        numbers = numbers if risk.spread.is_sharded else self.session.total(numbers)
         bound = job.plan.lower_bound(risk, job.penalty.l2, numbers)
         return {"objective": objective, "duality_gap": max(0.0, objective - bound)}
 
@@ -185,21 +189,30 @@ class TrainingLoop:
 
     def _add_iterate(self) -> None:
         with self.recorder.evaluating():
-            snapshot = self.session.snapshot()
+            snapshot = self._snapshot()
         began = time.perf_counter()
         self._iterate_sum = self._iterate_sum + snapshot.weights.astype(float)
         self._iterates += 1
         # Each worker could average its own iterates, so one merge pays for all of them.
-        if snapshot.merge != Merge():
+        if snapshot.merge != MergeCost():
             self._merge_of_iterates = snapshot.merge
         if not self._backend.simulated:  # averaging is part of the method, so it is timed
             self._averaging_seconds += self.session.agree(time.perf_counter() - began)
 
+    def _snapshot(self) -> Snapshot:
+        """The weights to evaluate. The problem is given the buffers that go with them."""
+        snapshot = self.session.snapshot()
+        if not self._job.source.keeps_state:
+            return snapshot
+        state = merged_state(self._job, self.session.model_states(self._job))
+        self._problem.risk.carry(state.buffers)
+        if state.to_evaluation is None:
+            return snapshot
+        return snapshot._replace(weights=snapshot.weights + state.to_evaluation)
+
     def _reported_model(self) -> Snapshot:
         """The mean of the iterates once averaging has begun, and until then the latest one."""
-        snapshot = self.session.snapshot()
-        if self._job.source.keeps_buffers:
-            self._problem.risk.carry(self.session.buffers(self._job))
+        snapshot = self._snapshot()
         if self._iterates:
             mean = (self._iterate_sum / self._iterates).astype(self._job.dtype)
             snapshot = snapshot._replace(weights=mean, merge=self._merge_of_iterates)

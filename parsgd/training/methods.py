@@ -4,7 +4,6 @@ from typing import Any
 
 from parsgd.backends import Backend
 from parsgd.errors import whole_number
-from parsgd.models.linear import Linear, Multinomial
 from parsgd.problem.problem import Problem
 from parsgd.steps.periods import useful_workers
 from parsgd.strategies import BufferedHogwild, CurvatureMerge, Sequential, Strategy, Synchronous
@@ -21,7 +20,7 @@ def _suits_buffers(problem: Problem) -> bool:
 def first_method(problem: Problem, workers: Any, backend: Backend) -> Strategy:
     if workers is None or whole_number("workers", workers) == 1:
         return Sequential()
-    if type(problem.model) not in (Linear, Multinomial):
+    if not problem.model.is_plain:
         return Synchronous(batch_size=problem.risk.usual_batch)
     if _suits_buffers(problem) and (problem.l1 or workers <= _MOST_BUFFERED):
         if not backend.ranks():

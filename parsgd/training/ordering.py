@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from parsgd.engine.facts import Facts
+from parsgd.engine.fitness import may_renumber_rows
 from parsgd.engine.job import Job
 from parsgd.engine.plan import Plan
 from parsgd.engine.strategy import Strategy
@@ -12,8 +13,6 @@ from parsgd.kernels.compiler import Array
 from parsgd.kernels.memory import share, shared_zeros
 from parsgd.kernels.sampling import RUN, owners
 from parsgd.problem.risk import Risk
-from parsgd.problem.rows import runs
-from parsgd.support.values import is_built_in
 from parsgd.training.options import Options
 
 _ROWS_DEALT_TOGETHER = 16 * RUN
@@ -26,15 +25,7 @@ def choose_sampling(
         return plan.sampling or options.sampling
     if plan.batch_size > 1 or options.shards != "random":  # a batch needs unrelated rows
         return "reshuffle"
-    if risk.bins > 1:  # simulated workers would all be in the same block
-        return "reshuffle" if simulated else "blocks"
-    if risk.is_sharded or not facts.reads_rows or not runs.outgrows_cache(risk):
-        return "reshuffle"
-    if not runs.has_related_neighbours(risk):
-        return "runs"
-    # A copy numbers the rows anew, and the user's code may look things up by a row's number.
-    is_ours = all(is_built_in(type(part)) for part in (strategy, facts.rule, facts.model))
-    return "runs" if is_ours and runs.has_room_for_copy(risk) else "reshuffle"
+    return risk.quickest_order(simulated, may_renumber_rows(facts, strategy, plan))
 
 
 def placed(job: Job, risk: Risk, is_shared: bool) -> tuple[Job, Array | None]:
@@ -42,21 +33,16 @@ def placed(job: Job, risk: Risk, is_shared: bool) -> tuple[Job, Array | None]:
 
     If the rows were shuffled, the second value has the row that each place holds.
     """
-    order, moved = job.shards.order, None
-    if job.sampling == "runs" and (risk.is_sharded or runs.has_related_neighbours(risk)):
-        arrays = risk.reordered("runs", runs.shuffled_copy, is_shared)
-        moved = runs.shuffled_order(risk.objective.y.size)
-    else:
-        arrays = risk.in_blocks(is_shared) if job.sampling == "blocks" else risk.arrays(is_shared)
+    order, (source, moved) = job.shards.order, risk.placed(job.sampling, is_shared)
     if job.sampling == "runs" and order.size:
         order = _shards_of_runs(job) if job.shards.can_deal else _same_shards(job, moved)
     zeros = shared_zeros if is_shared else np.zeros
     width = job.plan.numbers_per_row
     job = dataclasses.replace(
         job,
-        arrays=arrays,
+        source=source,
         shards=dataclasses.replace(job.shards, order=share(order) if is_shared else order),
-        row_numbers=zeros((risk.objective.y.size, width), job.dtype) if width else None,
+        row_numbers=zeros((source.objective.y.size, width), job.dtype) if width else None,
     )
     return job, moved
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from parsgd.kernels.compiler import Array
 from parsgd.problem.compiled.linearity import has_linear_scores
+from parsgd.problem.compiled.risk import CompiledRisk
 from parsgd.problem.compiled.score_units import own_units
-from parsgd.problem.constant import best_constant
 from parsgd.problem.problem import Problem
 from parsgd.steps.variables import ChangeOfVariables
 from parsgd.strategies.newton.iteration import Iteration
@@ -34,19 +34,20 @@ class Remaining:
     """For a problem with linear scores. It takes steps of Newton's method, and throws them away."""
 
     def __init__(self, problem: Problem, is_stopped: Callable[[], bool] = lambda: False) -> None:
+        assert isinstance(problem.risk, CompiledRisk)
         self._risk, self._is_stopped = problem.risk, is_stopped
         self.terms = terms_of(problem.risk, problem.penalty)
 
     def _shard(self) -> Shard:
         risk = self._risk
-        rows = np.arange(risk.objective.y.size)
+        rows = np.arange(risk.rows.y.size)
         return Shard(risk.objective, risk.loss, self.terms.shape, rows, _THREADS)
 
     def at(self, w: Array, objective: float, matters: float) -> Finding:
         """Goes on until the objective has fallen by more than what `matters`, or cannot."""
         tolerance = matters / self.terms.scale(objective)
         iteration = Iteration(self._shard(), self.terms, w, tolerance)
-        team = OffTheClock(self._risk.total, _MOST_PASSES, self._is_stopped)
+        team = OffTheClock(self._risk.rows.total, _MOST_PASSES, self._is_stopped)
         with np.errstate(all="ignore"), contextlib.suppress(OutOfPasses):
             while (
                 not iteration.has_converged and not iteration.best.objective < objective - matters
@@ -56,9 +57,9 @@ class Remaining:
         return Finding(lowest, iteration.has_converged and lowest >= objective - matters)
 
     def bends(self, w: Array) -> Array:
-        """See `Risk.bends`. A row of weight 0 gets the least."""
+        """See `TrainingRows.bends`. A row of weight 0 gets the least."""
         risk, shard, own = self._risk, self._shard(), own_units(self._risk)
-        bends = np.zeros(risk.objective.y.size)
+        bends = np.zeros(risk.rows.y.size)
         with np.errstate(all="ignore"):
             bends[shard.rows] = np.nan_to_num(
                 shard.curvatures(w.astype(float), self.terms.width / 2)
@@ -74,9 +75,9 @@ def _complete(coroutine: Any) -> None:
 
 def has_stalled(problem: Problem, w: Array, objective: float, tolerance: float) -> bool:
     """Whether the objective changes little although it could still fall far."""
-    if not problem.risk.has_targets:  # nothing says how far is far
+    baseline = abs(problem.risk.best_constant().loss)
+    if np.isnan(baseline):  # nothing says how far is far
         return False
-    baseline = abs(best_constant(problem.risk).loss)
     far = np.clip(0.1 * abs(objective), 1e-3 * baseline, 0.02 * baseline)
     far = float(max(10 * tolerance * abs(objective), far))
     if has_linear_scores(problem.risk):
@@ -88,8 +89,8 @@ def _lowest_nearby(problem: Problem, w: Array) -> float:
     """The objective after a few iterations of L-BFGS in standardised variables."""
     from scipy import optimize
 
-    variables = ChangeOfVariables.create(problem.risk, problem.penalty)
-    unit, lowest = abs(best_constant(problem.risk).loss) or 1.0, np.inf
+    variables = ChangeOfVariables.create(problem.on_rows(), problem.penalty)
+    unit, lowest = abs(problem.risk.best_constant().loss) or 1.0, np.inf
 
     def value_and_gradient(v: Array) -> tuple[float, Array]:
         nonlocal lowest

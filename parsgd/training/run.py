@@ -80,7 +80,7 @@ def run(
     with deferred_interrupt() as interrupt, backend.guard(), problem.risk.in_use():
         asked = {"strategy": strategy, "named": is_named, "workers": workers, **vars(options)}
         backend.require_same(lambda: {"problem": problem.fingerprint, **asked})
-        problem.risk.arrays()  # picks up any edit to the user's model or loss
+        problem.risk.refresh()
         first = options if is_named else first_options(problem, options)
         launch = prepare_launch(problem, strategy, workers, first, backend, initial)
         bar, kind = ProgressBar(repr(strategy), show), course_for(launch, options, is_named)

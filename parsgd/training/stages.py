@@ -87,8 +87,9 @@ class Course:
     def doubts(self) -> list[str]:
         """What the user should know before the run."""
         launch = self.first
-        scales = scale_trouble(launch.problem.risk) if launch.has_uneven_columns else None
-        return [doubt for doubt in (scales, describe_capped_batch(launch.job)) if doubt]
+        scales = scale_trouble(launch.problem.on_rows()) if launch.has_uneven_columns else None
+        doubts = scales, describe_capped_batch(launch.job), *launch.problem.risk.vet()
+        return [doubt for doubt in doubts if doubt]
 
     def is_interrupted(self) -> bool:
         """Every MPI rank gets the same answer."""
@@ -125,7 +126,7 @@ class Course:
         risk = self.first.problem.risk
         # Only ranks that share the rows measure together, and so must stop together.
         return Remaining(
-            self.first.problem, lambda: bool(risk.total(int(self._interrupt.is_set())))
+            self.first.problem, lambda: bool(risk.spread.total(int(self._interrupt.is_set())))
         )
 
     def _has_room_to_measure(self) -> bool:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from parsgd.problem.constant import best_constant
 from parsgd.training.launch import Launch
 from parsgd.training.limits import known_limit
 from parsgd.training.stages import Course
@@ -25,11 +24,11 @@ def describe_trouble(course: Course, status: str) -> str:
         return ""
     loss, baseline = (
         last - problem.penalty.value(w.astype(np.float64)),
-        best_constant(problem.risk).loss,
+        problem.risk.best_constant().loss,
     )
     # If one class has all the weight, the constant's loss is 0, which no finite model reaches.
     slack = 1e-9 if problem.classes is None else 1e-2
-    if doubt := problem.risk.doubt_about(loss, baseline):
+    if doubt := problem.risk.doubt_about(loss):
         return doubt
     if loss > baseline + 1e-3 * abs(baseline) and loss > slack * abs(problem.objective()):
         other = "a smaller step" if last > min(objectives) else "a larger step"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from parsgd.backends.base import Backend, Merge, Session, Snapshot
+from parsgd.backends.base import Backend, MergeCost, Session, Snapshot
 from parsgd.backends.mpi.agreement import require_same
 from parsgd.backends.mpi.communicator import MPICommunicator
 from parsgd.backends.mpi.group import Group, world
@@ -19,6 +19,7 @@ from parsgd.engine.strategy import Strategy
 from parsgd.engine.updates.scale import divide
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
+from parsgd.problem.gradients import ModelState
 from parsgd.support import machine
 
 
@@ -138,10 +139,10 @@ class _Session(Session):
         began = time.perf_counter()
         mean = first + group.reduce(change * share)
         seconds = self.agree(time.perf_counter() - began)
-        return Snapshot(mean, disagreement, Merge.of_all_reduce(job, seconds))
+        return Snapshot(mean, disagreement, MergeCost.of_all_reduce(job, seconds))
 
-    def buffers(self, job: Job) -> dict[str, Array]:
-        return self._group.gather(super().buffers(job))[job.evaluated[0]]
+    def model_states(self, job: Job) -> list[ModelState]:
+        return self._group.gather(job.source.state_of(self._group.rank))[: job.processes]
 
     def diagnostics(self) -> list[ProcessDiagnostics]:
         own = self._process and self._process.diagnostics()

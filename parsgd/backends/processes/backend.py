@@ -30,6 +30,7 @@ from parsgd.errors import OptionError, flag
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.locks import LINE
 from parsgd.kernels.memory import shared_zeros
+from parsgd.problem.gradients import ModelState
 from parsgd.support import machine
 from parsgd.support.arguments import argument
 from parsgd.support.values import is_built_in
@@ -120,8 +121,8 @@ class ProcessSession(Session):
 
     def _start(self, build: Any, arguments: tuple[Any, ...], pin: bool) -> None:
         job, began = self._job, time.perf_counter()
-        parts = job.strategy, job.rule, job.compressor or job.strategy
-        has_users_code = job.source.has_users_code or not all(is_built_in(type(p)) for p in parts)
+        parts = job.strategy, job.rule, job.model, job.loss, job.compressor or job.strategy
+        has_users_code = not job.reads_rows or not all(is_built_in(type(p)) for p in parts)
         self._group = pool.WorkerGroup(job.processes)
         try:
             self._group.open(build, arguments, has_users_code)
@@ -190,8 +191,8 @@ class ProcessSession(Session):
         each, updates = zip(*(found[rank] for rank in job.appliers), strict=True)
         return RuleState(np.mean(each, 0), max(updates))
 
-    def buffers(self, job: Job) -> dict[str, Array]:
-        return self._call("buffers")[job.evaluated[0]]
+    def model_states(self, job: Job) -> list[ModelState]:
+        return self._call("model_state")
 
     def diagnostics(self) -> list[ProcessDiagnostics]:
         diagnostics = self._call("diagnostics")

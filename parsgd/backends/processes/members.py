@@ -14,12 +14,13 @@ from parsgd.engine.job import Job, RuleState, Variables
 from parsgd.engine.rounds.communicator import DONE, PAUSED, Communicator
 from parsgd.engine.rounds.ledger import Progress, Traffic
 from parsgd.engine.rounds.process import Process, mean_of_workers
-from parsgd.engine.samples.assembly import build_task
+from parsgd.engine.samples.assembly import sample_task
 from parsgd.engine.samples.strategy import Shared, run_loop
 from parsgd.engine.samples.task import LIMIT, NEXT
 from parsgd.engine.updates.scale import ScalePenalty, catch_up
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.locks import LINE, barrier, count_down
+from parsgd.problem.gradients import ModelState
 
 
 class Report(NamedTuple):
@@ -43,7 +44,7 @@ def _move_to_own_core(rank: int) -> None:
 
 class _Member:
     def __init__(self, rank: int, job: Job, start_barrier: Array) -> None:
-        self._job = job  # compiled loops may hold the address of something that it owns
+        self._job = job
         self._rank, self._start_barrier, self._parties = rank, start_barrier, job.processes
         if self._parties > 1:
             barrier(np.zeros(2 * LINE, np.int64), 1)  # compile before timing starts
@@ -54,9 +55,8 @@ class _Member:
             barrier(self._start_barrier, self._parties)
         return time.perf_counter()
 
-    def buffers(self) -> dict[str, Array]:
-        job, rank = self._job, self._rank
-        return job.source.changed_buffers(job.key_of(rank)) if rank == job.evaluated[0] else {}
+    def model_state(self) -> ModelState:
+        return self._job.source.state_of(self._rank)
 
     def close(self) -> None:
         pass
@@ -67,7 +67,7 @@ class SampleMember(_Member):
         self, rank: int, job: Job, start_barrier: Array, variables: Variables, shared: Shared
     ) -> None:
         super().__init__(rank, job, start_barrier)
-        task = build_task(job, variables, rank, races=True)
+        task = sample_task(job, variables, rank, races=True)
         self._task, own = shared.for_worker(task, rank)
         self._same_rows = job.plan.access.same_rows
         self._loop = functools.partial(run_loop, job.strategy, self._task, own)
@@ -75,20 +75,20 @@ class SampleMember(_Member):
         # Only workers count as running. The server counts down a number of its own.
         self._running = variables.running if rank < job.workers else np.zeros(1, np.int64)
         count_down(np.zeros(1, np.int64))
-        if job.is_scaled:
+        if isinstance(task.penalty, ScalePenalty):
             catch_up(task.penalty, job.curve, job.rows, 0)
 
     def advance(self, mark: int, position: int, divisor: float) -> Report:
         penalty, feed = self._task.penalty, self._task.feed
         if self._same_rows:  # this worker has a budget of its own
             feed.budget[LIMIT] = mark
-        if is_scaled := isinstance(penalty, ScalePenalty):
+        if isinstance(penalty, ScalePenalty):
             penalty.state[:] = position, divisor
         began = self._start_together()
         self._loop()
         count_down(self._running)
         stopped = time.perf_counter()
-        if is_scaled:
+        if isinstance(penalty, ScalePenalty):
             divisor = catch_up(penalty, feed.curve, feed.total_rows, int(feed.budget[NEXT]))
         return Report(began, stopped, Progress(mark, False, PAUSED, Traffic(), divisor))
 

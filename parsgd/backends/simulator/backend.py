@@ -238,7 +238,7 @@ class Simulator(Backend):
         if not job.reads_rows:  # such a model may do any amount of work for each weight
             arithmetic = 1.6e-9 / _LANES
             batch = job.plan.batch_size
-            if self.read_seconds is None and (whole := job.source.batch_seconds(job.arrays, batch)):
+            if self.read_seconds is None and (whole := job.source.batch_seconds(batch)):
                 # Each row is charged a write, but a batch makes only one.
                 read = (whole + write) / batch - write
         if not isinstance(self.job_times, str):

@@ -39,7 +39,7 @@ class Coherence(NamedTuple):
 
 @methods
 class LineAccess(NamedTuple):
-    """Has a rule's interface, so that a model's `write` tells it which coordinates a row holds."""
+    """A `Sink`, which a model's `write` tells which coordinates a row holds."""
 
     coherence: Coherence
     fiber: Index

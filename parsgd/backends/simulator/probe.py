@@ -76,7 +76,7 @@ class _VirtualProbeFields(NamedTuple):
 
 @methods
 class VirtualProbe(_VirtualProbeFields, Staleness):
-    """The methods of `engine.probe.RealTime`, as they act in virtual time. All fibers share one."""
+    """The methods of a `Probe`, as they act in virtual time. All fibers share one."""
 
     launch_kernel = staticmethod(launch_kernel)
 

@@ -4,7 +4,7 @@ import functools
 import heapq
 import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,28 +48,28 @@ class VirtualCommunicator(Communicator):
         self.ticket = -1  # identifies the only wake-up event that may resume this process
         self.rng = np.random.default_rng([world.job.seed, rank, 1])
 
-    async def compute(
-        self, rows: int, batch: int, work: Callable[[int], None], interruptible: bool
-    ) -> int:
-        if rows == 0:
-            return 0
-        if interruptible:
-            await self._catch_up()
-            if self.inbox:
-                return 0
+    def _duration(self, rows: int, batch: int) -> float:
         jobs = -(-rows // batch)
         time_factor = self.world.costs.job_times.total(self.rng, jobs) / jobs
-        began, duration = self.clock, rows * self.world.row_seconds[self.rank] * time_factor
-        if interruptible:
-            self.world.wake(self, began + duration)
-            self.wakes_on_mail = True
-            await suspend(_QUEUED)
-            if self.clock < began + duration:
-                rows = min(rows - 1, int(rows * (self.clock - began) / duration))
-        else:
-            self.clock += duration
-        work(rows)
-        return rows
+        return rows * self.world.row_seconds[self.rank] * time_factor
+
+    def spend_on_rows(self, rows: int, batch: int) -> None:
+        if rows:
+            self.clock += self._duration(rows, batch)
+
+    async def until_mail(self, rows: int) -> AsyncIterator[int]:
+        if rows == 0:
+            return
+        await self._catch_up()
+        if self.inbox:
+            return
+        began, duration = self.clock, self._duration(rows, rows)
+        self.world.wake(self, began + duration)
+        self.wakes_on_mail = True
+        await suspend(_QUEUED)
+        if self.clock < began + duration:
+            rows = min(rows - 1, int(rows * (self.clock - began) / duration))
+        yield rows
 
     def spend_on_arithmetic(self, numbers: float) -> None:
         self.clock += numbers * self.world.costs.arithmetic

@@ -9,7 +9,7 @@ import numba
 import numpy as np
 
 from parsgd.backends.base import (
-    Merge,
+    MergeCost,
     Session,
     Snapshot,
     sample_snapshot,
@@ -30,12 +30,12 @@ from parsgd.backends.simulator.probe import (
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job
 from parsgd.engine.rounds.communicator import DONE, check_for_deadlock
-from parsgd.engine.samples.assembly import build_task
+from parsgd.engine.samples.assembly import sample_task
 from parsgd.engine.samples.coordination import queue_traffic
-from parsgd.engine.samples.probe import Probe
+from parsgd.engine.samples.probe import TimingProbe
 from parsgd.engine.samples.strategy import allocate_shared, run_loop
 from parsgd.engine.samples.task import BLOCK, FIRST, LIMIT, Task
-from parsgd.engine.updates.scale import DIVISOR, reduce_divisor
+from parsgd.engine.updates.scale import DIVISOR, ScalePenalty, reduce_divisor
 from parsgd.errors import OptionError, ParsgdWarning
 from parsgd.kernels.cache import involves_users_code
 from parsgd.kernels.compiler import Array
@@ -68,13 +68,13 @@ class SampleSession(Session):
         self._shared_words = 0
         self._shared = allocate_shared(job, variables, self._counted_zeros)
         # Nothing races here, so this is the task of a run with one worker and no diagnostics.
-        task = build_task(dataclasses.replace(job, workers=1, diagnose=False), variables, 0)
+        task = sample_task(dataclasses.replace(job, workers=1, diagnose=False), variables, 0)
         kind = VirtualProbe if _fits_small_stacks(job, task) else GreenletProbe
         self._probe = self._create_probe(kind, delay)
         self._scheduler, self._run = self._probe.scheduler, self._probe.run[0]
         self._task = self._virtual_task(task)
         self._divisors, penalty = np.ones(1), self._task.penalty
-        if job.is_scaled:
+        if isinstance(penalty, ScalePenalty):
             self._divisors = (
                 penalty.state[DIVISOR:] if job.plan.access.same_rows else penalty.divisors
             )
@@ -130,7 +130,7 @@ class SampleSession(Session):
             np.zeros(slots, DELAYED),
             np.zeros((slots, job.scratch_size), job.dtype),
         )
-        counts = Probe.create(variables.running, variables.version)
+        counts = TimingProbe.create(variables.running, variables.version)
         return kind(*counts, scheduler, run, workers, costs.job_times, coherence, *delayed)
 
     def _virtual_task(self, task: Task) -> virtual.VirtualTask:
@@ -219,7 +219,7 @@ class SampleSession(Session):
         copies = self._probe.workers["private"]
         each = costs.merge + costs.stream * w.itemsize
         seconds = costs.miss * np.count_nonzero(copies) + each * copies.sum()
-        return found._replace(merge=Merge(float(seconds)))
+        return found._replace(merge=MergeCost(float(seconds)))
 
     def diagnostics(self) -> list[ProcessDiagnostics]:
         found = [ProcessDiagnostics() for _ in self._ranks]
@@ -244,7 +244,7 @@ def _fits_small_stacks(job: Job, task: Task) -> bool:
     A user's code may recurse, call LAPACK, or enter the interpreter, as `print` does. Larger stacks
     would not help, because Python 3.14 aborts when it finds itself outside its thread's stack.
     """
-    if job.source.has_users_code or not numba.config.OPT:
+    if not job.reads_rows or not numba.config.OPT:
         return False
     return not involves_users_code(type(job.strategy), (numba.typeof(task),))
 

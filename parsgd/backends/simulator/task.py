@@ -9,7 +9,7 @@ from typing import Any
 from parsgd.backends.simulator import scheduler as turns
 from parsgd.backends.simulator.coherence import LINE_BYTES, row_seconds
 from parsgd.backends.simulator.job_times import time_factor
-from parsgd.backends.simulator.probe import NO_DELAY
+from parsgd.backends.simulator.probe import NO_DELAY, VirtualProbe
 from parsgd.engine.samples.task import FIRST, Task
 from parsgd.engine.samples.units import Visit
 from parsgd.kernels.compiler import (
@@ -29,6 +29,8 @@ _CACHED_FIBERS, _HOT_STACK_BYTES = 512, 2560
 
 @methods
 class VirtualTask(Task):
+    probe: VirtualProbe
+
     claim_block, rows_in_block, prefetch = Task.claim_rows, Task.claimed, Task.fetch
     write_now = Task.write_from
 
@@ -115,7 +117,7 @@ class VirtualTask(Task):
         for offset in range(0, _HOT_STACK_BYTES, LINE_BYTES):
             prefetch_address(scheduler.fibers[fiber].stack + offset)
         prefetch_address(workers[fiber].scratch)
-        self.objective.data.X.fetch(workers[fiber].row, workers[fiber].row)
+        self.unit.fetch_data(self, workers[fiber].row, workers[fiber].row)
 
     def contention(self, visit: Visit, scratch: Array, writes: bool) -> Real:
         if self.probe.coherence.lines.size == 0:

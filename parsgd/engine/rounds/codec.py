@@ -26,9 +26,7 @@ class Codec:
         self._memories: dict[Any, Array] = {}
         self._started: dict[tuple[Any, int], Any] = {}  # by an update's name and size
         self._is_vetted = False
-        # Without an intercept, its places at the start of the vector are no part of an update.
-        outputs = job.arrays.objective.data.outputs
-        self._idle = 0 if job.intercept or job.counts[:outputs].any() else outputs
+        self._idle = job.source.idle_weights  # they are no part of an update
 
     def compress(self, update: Array, name: Any, worth: float) -> Any:
         """`worth` is what each entry of the update will move a weight by.
@@ -48,8 +46,9 @@ class Codec:
             and not whole[: self._idle].any()
         ):
             idle = self._idle
+        tally = update.tally.copy() if isinstance(update, Gradient) else None
         content = own.encode(whole[idle:].copy(), self._rng)
-        message = Compressed(content, whole.size, idle, int(update[-1]) if is_gradient else None)
+        message = Compressed(content, whole.size, idle, tally)
         if own is not self.compressor and not self._is_vetted and whole.any():
             first, self._is_vetted = self._decoded(message).copy(), True
             if not np.array_equal(first, self._decoded(message), equal_nan=True):
@@ -96,9 +95,9 @@ class Codec:
         if not isinstance(message, Compressed):
             return message
         job, values = self._job, self._decoded(message)
-        if message.rows is None:
+        if message.tally is None:
             return values
-        return job.source.gradient_of(values, message.rows, job.arrays, job.rows)
+        return job.source.gradient_of(values, message.tally, job.rows)
 
     def _decoded(self, message: Compressed) -> Array:
         size = message.size - message.idle

@@ -2,7 +2,7 @@
 
 import collections
 import types
-from collections.abc import Callable, Generator
+from collections.abc import AsyncIterator, Callable, Generator
 from typing import Any
 
 from parsgd.errors import DeadlockError
@@ -58,25 +58,16 @@ class Communicator:
     def settle(self) -> None:
         """After pausing or ending, keep receiving messages until every process is idle."""
 
-    async def compute(
-        self, rows: int, batch: int, work: Callable[[int], None], interruptible: bool
-    ) -> int:
-        """Call `work` to process `rows` rows, and return how many were processed.
-
-        If `interruptible` is true, stop early once a message has arrived.
-        """
-        if not interruptible:
-            work(rows)
-            return rows
-        done = 0
-        while done < rows:
+    async def until_mail(self, rows: int) -> AsyncIterator[int]:
+        """The rows of one gradient, a few at a time, until a message has arrived."""
+        for done in range(0, rows, quarter := max(1, -(-rows // 4))):
             self.poll()
             if any(payload[:1] != _GATHERED for _, payload in self.inbox):
-                break
-            part = min(-(-rows // 4), rows - done)
-            work(part)
-            done += part
-        return done
+                return
+            yield min(quarter, rows - done)
+
+    def spend_on_rows(self, rows: int, batch: int) -> None:
+        """Let a simulator advance the clock by the gradients of so many rows."""
 
     def spend_on_arithmetic(self, numbers: float) -> None:
         """Let a simulator advance the clock by one pass over so many numbers."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsgd.engine.samples.units import Unit, Visit, read_row
+from parsgd.engine.samples.units import RowUnit, Visit, read_row
 from parsgd.kernels.compiler import Array, Index, Real, kernel, methods, u64
 from parsgd.problem.compiled.coordinates import Coordinates
 
@@ -26,7 +26,7 @@ class _Fields(NamedTuple):
 
 
 @methods
-class CorrectedRow(_Fields, Unit):
+class CorrectedRow(_Fields, RowUnit):
     @classmethod
     def create(cls, size: int, row_writes: int) -> "CorrectedRow":
         """With `row_writes` 0, every step corrects every weight."""
@@ -78,3 +78,9 @@ class CorrectedRow(_Fields, Unit):
 def catch_up_all(unit: CorrectedRow, w: Array) -> None:
     for j in range(u64(unit.caught_up.size)):
         unit.catch_up(w, j)
+
+
+@kernel
+def correct_all(unit: CorrectedRow, w: Array, step: float) -> None:
+    """Before the update of a model in Python."""
+    unit.before_update(w, step)

@@ -36,6 +36,7 @@ class Ledger:
     sent_to_server: int = 0
     received: int = 0
     rounds: int = 0
+    computing: float = 0.0  # real seconds
     last_call: "CoroutineType[Any, Any, Any] | None" = None
 
     def traffic(self) -> Traffic:

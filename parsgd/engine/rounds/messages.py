@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from parsgd.kernels.compiler import Array
 from parsgd.problem.gradients import DenseGradient, Gradient
 
 _INDEX_BYTES, _NUMBER_BYTES = 4, 8
@@ -17,7 +18,7 @@ class Compressed(NamedTuple):
     content: Any
     size: int
     idle: int  # leading entries that are always 0, and are left out
-    rows: int | None  # if it is a gradient
+    tally: Array | None  # if it is a gradient; see `Gradient.tally`
 
 
 def message_bytes(message: Any, weight_bytes: int) -> int:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from parsgd.engine.job import Job
-from parsgd.engine.outer_rule import OuterRule
 from parsgd.engine.rounds.codec import Codec
 from parsgd.engine.rounds.communicator import Communicator
 from parsgd.engine.rounds.ledger import Ledger
 from parsgd.engine.rounds.local_steps import LocalSteps
 from parsgd.engine.rounds.messages import message_bytes
+from parsgd.engine.rounds.outer import OuterOptimizer
 from parsgd.errors import DeadlockError, OptionError, real_number, whole_number
 from parsgd.kernels.compiler import Array
 from parsgd.models.base import Layout
@@ -45,14 +45,16 @@ class Peer:
     ) -> None:
         self.rank, self.workers, self.rows = rank, job.workers, job.rows
         self.job, self.plan, self.settings = job, job.plan, job.settings
-        self.weights = local.task.w
+        self.weights = local.w
         self.samples = self.updates = 0  # `updates` counts the calls of `apply`
+        # All that a strategy keeps from one round to the next, as arrays and numbers.
+        self.state: dict[str, Any] = {}
         self.reported: dict[str, Any] = {}  # a strategy's own measurements, for the diagnosis
         self._local, self._ledger, self._comm = local, ledger, comm
         self._codec = Codec(job, rank)
-        self._outer: OuterRule | None = None
+        self._outer: OuterOptimizer | None = None
         if job.plan.outer_rule and (rank == job.workers or not job.strategy.has_server):
-            self._outer = OuterRule(job.plan.outer_rule, job, self.weights)
+            self._outer = OuterOptimizer(job.plan.outer_rule, job, self.weights)
         self._processes, self._idle_exchanges = job.processes, 0
         self._has_computed = rank < job.workers
         self._is_mid_round = False
@@ -88,9 +90,11 @@ class Peer:
         """Charge for the arithmetic, and return the update's worth."""
         assert self._codec.compressor is not None
         self.spend(self._codec.compressor.passes * self.weights.size)
-        return self._worth_of(update) if isinstance(update, Gradient) else 1.0
+        if not isinstance(update, Gradient):
+            return 1.0
+        return self._step_per_row(update) * (update.rows / update.count if update.count else 1)
 
-    def _worth_of(self, gradient: Gradient) -> float:
+    def _step_per_row(self, gradient: Gradient) -> float:
         """What an entry of this gradient will move a weight by, as far as this process knows."""
         return self.job.step_at(self._run_samples) / max(1, gradient.rows)
 

@@ -8,13 +8,16 @@ import numpy as np
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job, RuleState, Variables
 from parsgd.engine.rounds.communicator import DONE, PAUSED, Communicator
+from parsgd.engine.rounds.compiled_steps import CompiledSteps
 from parsgd.engine.rounds.ledger import Ledger, Progress
 from parsgd.engine.rounds.local_steps import LocalSteps
+from parsgd.engine.rounds.python_steps import PythonSteps
 from parsgd.engine.rounds.server import Server
-from parsgd.engine.rounds.worker import Worker
+from parsgd.engine.rounds.worker import Client, Worker
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.reduction import TILE, weighted_sum
+from parsgd.problem.python.source import PythonBatches
 
 
 class Process:
@@ -23,8 +26,9 @@ class Process:
     def __init__(self, job: Job, rank: int, variables: Variables, comm: Communicator) -> None:
         self.weights = variables.w
         self.state: Any = PAUSED  # or DONE, or the words for what it waits for
-        self._local, self._ledger, self._comm = LocalSteps(job, rank, variables), Ledger(), comm
-        kind, name = (Server, "serve") if rank == job.workers else (Worker, "work")
+        self._local, self._ledger, self._comm = _local_steps(job, rank, variables), Ledger(), comm
+        worker = Client if job.strategy.has_server else Worker
+        kind, name = (Server, "serve") if rank == job.workers else (worker, "work")
         self._peer = kind(job, rank, self._local, self._ledger, comm)
         self._coroutine = getattr(job.strategy, name)(self._peer)
         if not inspect.iscoroutine(self._coroutine):
@@ -54,15 +58,21 @@ class Process:
         return self._local.rule_state()
 
     def diagnostics(self) -> ProcessDiagnostics:
-        found, comm = ProcessDiagnostics.of(self._local.task), self._comm
+        found, comm = ProcessDiagnostics.of_stalenesses(self._local.stalenesses), self._comm
         found.waiting, found.merging = comm.waiting, comm.merging
         found.reported = self._peer.reported
         if isinstance(self._peer, Worker) and not comm.is_virtual:
-            found.computing = self._local.computing
+            found.computing = self._ledger.computing
         return found
 
     def close(self) -> None:
         self._coroutine.close()
+
+
+def _local_steps(job: Job, rank: int, variables: Variables) -> LocalSteps:
+    if isinstance(job.source, PythonBatches):
+        return PythonSteps(job, rank, variables, job.source)
+    return CompiledSteps(job, rank, variables)
 
 
 def mean_of_workers(job: Job, vectors: Array, first: int, last: int, out: Array) -> None:

@@ -21,7 +21,7 @@ class Server(Peer):
         self, job: Job, rank: int, local: LocalSteps, ledger: Ledger, comm: Communicator
     ) -> None:
         super().__init__(job, rank, local, ledger, comm)
-        self._granted = 0
+        self._granted, self._rng = 0, np.random.default_rng([job.seed, rank, 4])
 
     @property
     def finished(self) -> bool:
@@ -43,8 +43,8 @@ class Server(Peer):
         return self.job.shards.importance(rank)
 
     def generator(self) -> np.random.Generator:
-        """A source of random numbers that follows the run's seed."""
-        return np.random.default_rng([self.job.seed, self.rank, 4])
+        """The server's source of random numbers, which follows the run's seed."""
+        return self._rng
 
     def give_back(self, rows: int) -> None:
         """Return granted rows that will never be counted to the budget."""
@@ -73,7 +73,7 @@ class Server(Peer):
 
         The staleness of each of those updates, if given, goes into the diagnosis.
         """
-        self._local.count_stale(stalenesses)
+        self._local.stalenesses.update(stalenesses)
         self.samples += rows
         if self._granted and self.samples >= self._granted + self.rows:
             raise OptionError(

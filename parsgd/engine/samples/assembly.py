@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from parsgd.engine.job import Job, Variables
-from parsgd.engine.optimizer_writes import OptimizerWrites
 from parsgd.engine.samples.batches import DenseBatch, SparseBatch
-from parsgd.engine.samples.probe import NoProbe, Probe
+from parsgd.engine.samples.probe import NoProbe, TimingProbe
+from parsgd.engine.samples.python_batches import OptimizerWrites, PythonBatch
 from parsgd.engine.samples.task import BLOCK, Feed, Task
 from parsgd.engine.samples.units import (
     FAR,
@@ -18,19 +18,18 @@ from parsgd.engine.samples.units import (
 )
 from parsgd.engine.updates.penalty import per_row
 from parsgd.engine.updates.scale import ScalePenalty
-from parsgd.engine.updates.state import PlainSums, RacedSums, State
-from parsgd.engine.updates.writer import AtomicWrites, CountedWrites, FusedWrites, PlainWrites
+from parsgd.engine.updates.state import RacedSums, State
+from parsgd.engine.updates.writer import AtomicWrites, CountedWrites, PlainWrites, writes_for
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.sampling import Sampler
 from parsgd.problem.compiled.coordinates import Coordinates
-from parsgd.problem.gradients import Batches
-from parsgd.support.values import is_built_in
+from parsgd.problem.compiled.row_sums import RowSums
+from parsgd.problem.python.source import PythonBatches
 
 
-def batches_of(job: Job, rank: int) -> Batches:
-    """Where a process adds up its batches."""
-    key = job.key_of(rank)
-    return job.source.batches(job.arrays, job.penalty, job.rule, job.plan.batch_size, key)
+def row_sums(job: Job) -> RowSums:
+    """Where a process adds up the batches of a compiled model."""
+    return RowSums.create(job.size, job.rule.moves_every_weight, job.rule.largest_norm or 0.0)
 
 
 def _feed(job: Job, budget: Array, sampler: Sampler, block: int) -> Feed:
@@ -52,7 +51,7 @@ def _feed(job: Job, budget: Array, sampler: Sampler, block: int) -> Feed:
     )
 
 
-def _own_feed(job: Job, budget: Array, rank: int) -> Feed:
+def own_feed(job: Job, budget: Array, rank: int) -> Feed:
     """A worker of a round strategy draws from its shard."""
     shards, span = job.shards, -(-job.block_rows // job.workers)
     size = shards.visits(rank)
@@ -70,9 +69,13 @@ def _own_feed(job: Job, budget: Array, rank: int) -> Feed:
     return _feed(job, budget, sampler, BLOCK)._replace(stride=active, pass_samples=pass_samples)
 
 
+def _common_order(job: Job) -> Sampler:
+    return Sampler.create(job.rows, job.seed, 0, job.sampling, None, job.block_rows)
+
+
 def _common_feed(job: Job, budget: Array, rank: int) -> Feed:
     """All workers of a per-sample strategy draw from one order."""
-    sampler = Sampler.create(job.rows, job.seed, 0, job.sampling, None, job.block_rows)
+    sampler = _common_order(job)
     if same_rows := job.plan.access.same_rows:
         block, is_shared = same_rows, False
         budget = budget.copy() if rank else budget
@@ -88,86 +91,90 @@ def _common_feed(job: Job, budget: Array, rank: int) -> Feed:
     return feed._replace(stride=job.unit_rows, lease=lease, is_shared=is_shared)
 
 
-def _unit(job: Job, rank: int, as_read: Array) -> Unit:
-    unit: Unit = SingleRow()
-    remembering = WithWeightsAsRead
-    if job.has_batch_units:
-        unit = (DenseBatch if job.is_dense else SparseBatch)(
-            Sampler.create(job.rows, job.seed, 0, job.sampling, None, job.block_rows),
-            job.unit_rows,
-            np.zeros(job.unit_rows + FAR, np.uint32),
-            np.zeros(job.unit_rows),
-            np.zeros(job.row_scratch_size, job.dtype),
-            batches_of(job, rank).sums,
-            job.source.proximal_part(job.penalty).edges(job.size),
-        )
-        remembering = WithWeightsAsRead if job.is_dense else WithWeightsAfterRead
-    if not as_read.size:
-        return unit
-    start, listed = job.scratch_size - job.unit_writes, Coordinates.create(job.unit_writes)
-    return remembering(unit, start, listed, as_read)
+def task_of_rows(job: Job, variables: Variables, rank: int, feed: Feed, state: State) -> Task:
+    """For one process alone, on single rows of a compiled model. Other tasks are made from it."""
+    return _task(job, variables, rank, feed, state, job.source.objective, SingleRow())
 
 
-def _writes(job: Job, rank: int, feed: Feed, is_atomic: bool) -> Any:
-    if job.rule.in_python:
-        return OptimizerWrites(id(batches_of(job, rank).optimizer), np.zeros(2))
-    if is_atomic:
-        return AtomicWrites()
-    # Counting changes the rounding, so it is kept to the runs that cannot be repeated anyway.
-    if job.diagnose and feed.is_shared:
-        return CountedWrites(np.zeros(2, np.int64))
-    is_plain = job.rule.is_plain and job.has_even_penalty and not job.penalty.l1
+def _task(
+    job: Job, variables: Variables, rank: int, feed: Feed, state: State, objective: Any, unit: Unit
+) -> Task:
+    penalty = job.proximal_penalty
     # A dense row is long enough for the compiler's own vectors.
-    has_short_runs = not job.arrays.objective.data.X.is_dense()
-    if is_plain and has_short_runs and (is_built_in(type(job.model)) or not job.reads_rows):
-        return FusedWrites()
-    return PlainWrites()
-
-
-def build_task(job: Job, variables: Variables, rank: int, *, races: bool = False) -> Task:
-    """With `races`, other processes use the variables at the same time.
-
-    The task of a round strategy has the penalty for each weight. `LocalSteps` adds any scale.
-    """
-    rule, access, as_read = job.rule, job.plan.access, np.zeros(0, job.dtype)
-    penalty: Any = per_row(job.source.proximal_part(job.penalty), job.rows, job.arrays)
-    if job.strategy.in_rounds:
-        feed = _own_feed(job, variables.budget, rank)
-    else:
-        feed = _common_feed(job, variables.budget, rank)
-        if rule.remembers_weights:
-            as_read = np.zeros(job.size, job.dtype)
-        if job.is_scaled:
-            penalty = ScalePenalty.create(job.penalty.l2, feed.steps.size)
-    is_raced = races and job.workers > 1 and not access.locks_write
-    state = State(
-        slots=variables.slots,
-        slopes=variables.slopes,
-        inverse_counts=job.arrays.inverse_counts,
-        sums=RacedSums(np.uint64(0)) if is_raced and rule.slots else PlainSums(),
-        raced=is_raced,
-        is_adaptive=rule.is_adaptive,
-        as_read=as_read,
-        w=variables.w,
-        passes=0,
-        number=0,
-        earlier=job.resumed.updates,
-    )
-    is_probed = job.diagnose or rule.has_damping
-    running = variables.running
+    has_long_runs = objective is not None and objective.data.X.is_dense()
     return Task(
-        objective=job.arrays.objective,
-        unit=_unit(job, rank, as_read),
+        objective=objective,
+        unit=unit,
         rule=job.packed_rule,
         state=state,
-        writes=_writes(job, rank, feed, races and access.atomic),
-        penalty=penalty,
+        writes=PlainWrites()
+        if has_long_runs
+        else writes_for(job.rule, penalty, job.has_even_penalty),
+        penalty=per_row(penalty, job.rows, job.usage),
         w=variables.w,
         scratch=np.zeros(job.scratch_size, job.dtype),
         feed=feed,
-        probe=Probe.create(running, variables.version) if is_probed else NoProbe(running),
+        probe=NoProbe(variables.running),
         reach=job.reach,
         rank=rank,
         workers=job.workers,
         delay=round(job.extra_seconds(rank) * job.unit_rows * 1e9),
     )
+
+
+def sample_task(job: Job, variables: Variables, rank: int, *, races: bool = False) -> Task:
+    """That of a per-sample strategy. With `races`, other processes use the variables meanwhile."""
+    rule, access = job.rule, job.plan.access
+    feed, state = _common_feed(job, variables.budget, rank), job.rule_state(variables)
+    if rule.remembers_weights:
+        state = state._replace(as_read=np.zeros(job.size, job.dtype))
+    if races and job.workers > 1 and not access.locks_write:
+        sums = RacedSums(np.uint64(0)) if rule.slots else state.sums
+        state = state._replace(sums=sums, raced=True)
+
+    optimizer = None
+    if isinstance(source := job.source, PythonBatches):
+        batch, key = job.unit_rows, job.key_of(rank)
+        learner = source.learner(rank, rule, job.penalty, batch, key, variables.w)
+        edges, optimizer = job.proximal_penalty.edges(job.size), learner.optimizer
+        unit = PythonBatch.create(
+            learner, _common_order(job), batch, edges, source.marks, job.dtype
+        )
+        task = _task(job, variables, rank, feed, state, None, unit)
+    else:
+        task = task_of_rows(job, variables, rank, feed, state)
+        if job.has_batch_units:
+            task = task._replace(unit=_compiled_batch(job))
+
+    if rule.remembers_weights:
+        task = task._replace(unit=_remembering(job, task.unit, state.as_read))
+    if job.is_scaled:
+        task = task._replace(penalty=ScalePenalty.create(job.penalty.l2, feed.steps.size))
+    if job.diagnose or rule.has_damping:
+        task = task._replace(probe=TimingProbe.create(variables.running, variables.version))
+    if optimizer:
+        return task._replace(writes=OptimizerWrites.create(optimizer, job.dtype))
+    if races and access.atomic:
+        return task._replace(writes=AtomicWrites())
+    # Counting changes the rounding, so it is kept to the runs that cannot be repeated anyway.
+    if job.diagnose and feed.is_shared:
+        return task._replace(writes=CountedWrites(np.zeros(2, np.int64)))
+    return task
+
+
+def _compiled_batch(job: Job) -> Unit:
+    return (DenseBatch if job.is_dense else SparseBatch)(
+        _common_order(job),
+        job.unit_rows,
+        np.zeros(job.unit_rows + FAR, np.uint32),
+        np.zeros(job.unit_rows),
+        np.zeros(job.source.scratch_size, job.dtype),
+        row_sums(job),
+        job.penalty.edges(job.size),
+    )
+
+
+def _remembering(job: Job, unit: Unit, as_read: Array) -> Unit:
+    kind = WithWeightsAfterRead if job.has_batch_units and not job.is_dense else WithWeightsAsRead
+    start, listed = job.scratch_size - job.unit_writes, Coordinates.create(job.unit_writes)
+    return kind(unit, start, listed, as_read)

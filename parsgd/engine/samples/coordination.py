@@ -93,7 +93,8 @@ class Queue(NamedTuple):
         return cls(Ring.create(zeros, size, job.scratch_size, job.dtype))
 
     def message_bytes(self, task: Task) -> Index:
-        return _HEADER_BYTES + task.unit.length(task.scratch) * task.scratch.itemsize
+        numbers = task.unit.length(task.scratch) - task.unit.marks()
+        return _HEADER_BYTES + numbers * task.scratch.itemsize
 
     def reserve(self, task: Task) -> Index:
         """Wait until there is room, and return a ticket, which must then be given to `put`."""
@@ -121,7 +122,7 @@ class Queue(NamedTuple):
         task.probe.received(header)
         if ring.is_published(ticket + 1):
             upcoming = ring.headers[ring.slot(ticket + 1)][_ROW]
-            task.objective.data.X.fetch(upcoming, upcoming)
+            task.unit.fetch_data(task, upcoming, upcoming)
         task.scratch[0] = payload[0]
         for k in range(u64(1), u64(task.unit.length(task.scratch))):
             task.scratch[k] = payload[k]

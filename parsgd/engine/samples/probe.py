@@ -12,8 +12,13 @@ STALENESS_BINS = 1 << 16  # the last bin also counts every larger staleness
 WAITING, MERGING, STALENESS_SUM = 0, 1, 2
 
 
-class RealTime:
-    """The points at which the simulator switches workers or charges time, on real processes."""
+class Probe:
+    """The points at which the simulator switches workers or charges time, and a diagnosis counts.
+
+    These defaults are for real processes, and measure nothing.
+    """
+
+    running: Array  # the number of workers that are still in their loop
 
     def take_turn(self) -> None:
         """The worker is about to look at something that others change."""
@@ -46,8 +51,23 @@ class RealTime:
         """The worker has nothing to do until another one changes something."""
         yield_core()
 
+    def now(self) -> Index:
+        return 0
 
-class Staleness:
+    def waited(self, since: Index) -> None:
+        pass
+
+    def merged(self, since: Index) -> None:
+        pass
+
+    def stamp(self) -> Index:
+        return 0
+
+    def commit(self, stamp: Index) -> None:
+        pass
+
+
+class Staleness(Probe):
     """Counts each update by its staleness."""
 
     version: Array  # the number of updates applied so far, shared by all workers
@@ -65,27 +85,12 @@ class Staleness:
 
 
 class _NoProbeFields(NamedTuple):
-    running: Array  # the number of workers that are still in their loop
+    running: Array
 
 
 @methods
-class NoProbe(_NoProbeFields, RealTime):
+class NoProbe(_NoProbeFields, Probe):
     """Measures nothing, and compiles to nothing."""
-
-    def now(self) -> Index:
-        return 0
-
-    def waited(self, since: Index) -> None:
-        pass
-
-    def merged(self, since: Index) -> None:
-        pass
-
-    def stamp(self) -> Index:
-        return 0
-
-    def commit(self, stamp: Index) -> None:
-        pass
 
 
 class _ProbeFields(NamedTuple):
@@ -96,9 +101,9 @@ class _ProbeFields(NamedTuple):
 
 
 @methods
-class Probe(_ProbeFields, RealTime, Staleness):
+class TimingProbe(_ProbeFields, Staleness):
     @classmethod
-    def create(cls, running: Array, version: Array) -> "Probe":
+    def create(cls, running: Array, version: Array) -> "TimingProbe":
         return cls(running, version, np.zeros(STALENESS_BINS, np.int64), np.zeros(3, np.int64))
 
     def now(self) -> Index:

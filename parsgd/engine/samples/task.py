@@ -3,14 +3,15 @@
 A strategy decides what happens between the read and the write, such as taking a lock.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from parsgd.engine.samples.units import FAR, NEAR, WEIGHTS, Visit
-from parsgd.engine.updates.penalty import dither
+from parsgd.engine.samples.probe import Probe
+from parsgd.engine.samples.units import FAR, NEAR, Unit, Visit
+from parsgd.engine.updates.penalty import PenaltyForm, dither
 from parsgd.engine.updates.state import State
-from parsgd.engine.updates.writer import Writer
+from parsgd.engine.updates.writer import Writer, Writes
 from parsgd.kernels.compiler import Array, Index, inline, kernel, methods, u64
 from parsgd.kernels.curve import Curve, fill_steps
 from parsgd.kernels.intrinsics import compare_and_swap, like, load_acquire
@@ -18,6 +19,7 @@ from parsgd.kernels.locks import burn
 from parsgd.kernels.sampling import Sampler, draw_rows
 from parsgd.problem.compiled.coordinates import Coordinates
 from parsgd.problem.compiled.objective import Objective
+from parsgd.rules import Rule
 
 BLOCK = 1024  # rows claimed at a time, so that workers rarely touch the shared counter
 NEXT, LIMIT = 0, 1
@@ -47,7 +49,7 @@ class Feed(NamedTuple):
 
 
 @inline
-def _sample_at(feed: Feed, position: Index) -> Index:
+def sample_at(feed: Feed, position: Index) -> Index:
     """The sample count of the whole run, which the schedule follows."""
     passes, within = divmod(position, feed.sampler.size)
     return feed.marks[SHIFT] + passes * feed.pass_samples + within * feed.stride
@@ -67,21 +69,17 @@ def claim_block(feed: Feed, most: int) -> int:
     count = min(most, leased)
     feed.marks[FIRST], feed.marks[COUNT], feed.marks[LEASED] = first, count, leased - count
     draw_rows(feed.sampler, first, feed.rows[: count + FAR])
-    fill_steps(
-        feed.curve, feed.total_rows, _sample_at(feed, first), feed.stride, feed.steps[:count]
-    )
+    fill_steps(feed.curve, feed.total_rows, sample_at(feed, first), feed.stride, feed.steps[:count])
     return count
 
 
 @kernel
-def _refresh_late_steps(feed: Feed, penalty: Any, k: int, workers: int) -> None:
+def _refresh_late_steps(feed: Feed, penalty: PenaltyForm, k: int, workers: int) -> None:
     """Recompute a delayed worker's step sizes, which would otherwise be too large by now."""
     now = load_acquire(feed.budget, NEXT)
     if now - feed.marks[FIRST] > 2 * workers * feed.lease:
         left = feed.steps[k : feed.marks[COUNT]]
-        fill_steps(
-            feed.curve, feed.total_rows, _sample_at(feed, now - left.size), feed.stride, left
-        )
+        fill_steps(feed.curve, feed.total_rows, sample_at(feed, now - left.size), feed.stride, left)
         penalty.refresh(feed.curve, feed.total_rows, now)
 
 
@@ -89,16 +87,16 @@ def _refresh_late_steps(feed: Feed, penalty: Any, k: int, workers: int) -> None:
 class Task(NamedTuple):
     """One worker's view of a run."""
 
-    objective: Objective
-    unit: Any  # see `units.py`
-    rule: Any
+    objective: Objective  # None for a model in Python, which the unit calls
+    unit: Unit
+    rule: Rule  # packed; see `kernels/parts.py`
     state: State
-    writes: Any
-    penalty: Any
+    writes: Writes
+    penalty: PenaltyForm
     w: Array
     scratch: Array
     feed: Feed
-    probe: Any
+    probe: Probe
     reach: float  # see `Job.reach`
     rank: int
     workers: int
@@ -116,7 +114,7 @@ class Task(NamedTuple):
     def claim_rows(self) -> Index:
         count = claim_block(self.feed, self.feed.block)
         for k in range(min(count, FAR)):
-            self.objective.fetch(self.feed.rows[k], self.feed.rows[min(k, NEAR)])
+            self.unit.fetch_data(self, self.feed.rows[k], self.feed.rows[min(k, NEAR)])
         return count
 
     def claimed(self) -> Index:
@@ -125,13 +123,7 @@ class Task(NamedTuple):
 
     def fetch(self, k: Index) -> None:
         """Prefetch the data and weights of the rows that follow the k-th claimed row."""
-        self.fetch_after(self.feed.rows, k)
-
-    def fetch_after(self, rows: Array, k: Index) -> None:
-        objective, k = self.objective, np.int64(k)
-        objective.fetch(rows[u64(k + FAR)], rows[u64(k + NEAR)])
-        self.state.fetch_row(rows[u64(k + NEAR)])
-        objective.model.fetch(objective.data, self.state, self.w, u64(rows[u64(k + WEIGHTS)]))
+        self.unit.fetch_after(self, self.feed.rows, k)
 
     def read(self, k: Index) -> Visit:
         """Read the weights for the k-th claimed row, and leave its slopes in the scratch."""
@@ -167,7 +159,7 @@ class Task(NamedTuple):
 
     def weights_of(self, k: Index, listed: Coordinates) -> Index:
         """List the weights of the k-th claimed row in `listed.found`, and return how many."""
-        self.objective.write(listed, self.w, self.row(k), self.scratch)
+        self.unit.write(self.objective, listed, self.w, self.row(k), self.scratch)
         return listed.take()
 
     def write_from(self, visit: Visit, scratch: Array) -> None:

@@ -1,4 +1,4 @@
-"""What one `read` and one `write` of a task cover: a single row, or a mini-batch of `batches.py`.
+"""What one `read` and one `write` of a task cover: a single row, or a mini-batch.
 
 A unit's read leaves all that its write needs in the scratch array. So a strategy's loop, the
 master's queue and the simulator treat rows and batches alike.
@@ -6,7 +6,11 @@ master's queue and the simulator treat rows and batches alike.
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from parsgd.engine.updates.state import State
 from parsgd.kernels.compiler import Array, Index, Real, inline, methods, u64
+from parsgd.models.base import Sink
 from parsgd.problem.compiled.coordinates import Coordinates
 from parsgd.problem.compiled.objective import Objective
 
@@ -24,25 +28,55 @@ class Visit(NamedTuple):
 
 
 class Unit:
-    """The defaults are those of a single row."""
+    """The defaults prefetch nothing, as suits a batch."""
+
+    def read(self, task: Any, visit: Visit, k: Index, scratch: Array) -> None:
+        raise NotImplementedError
+
+    def show(self, task: Any, state: State, row: Index, scratch: Array) -> None:
+        """Let the rule see the whole of what is about to be written."""
+        raise NotImplementedError
+
+    def write(self, objective: Any, sink: Sink, w: Array, row: Index, scratch: Array) -> None:
+        raise NotImplementedError
+
+    def before_update(self, w: Array, step: Real) -> None:
+        """The gradient is known, and is about to be applied."""
 
     def length(self, scratch: Array) -> Index:
         """How much of the scratch the write needs. Only its first item may decide that."""
         return scratch.size
 
+    def marks(self) -> Index:
+        """How much of that is bookkeeping, which no message counts."""
+        return 0
+
     def fullness(self, row: Index) -> Real:
         """Below 1 for the short batch at the end of an epoch."""
         return 1.0
 
-    def show(self, task: Any, state: Any, row: Index, scratch: Array) -> None:
-        """Let the rule see the whole of what is about to be written."""
+    def fetch_data(self, task: Any, far: Index, near: Index) -> None:
+        """Prefetch where one row lies, and the features of another."""
+
+    def fetch_after(self, task: Any, rows: Array, k: Index) -> None:
+        """Prefetch the data and weights of the rows that follow the k-th."""
+
+
+class RowUnit(Unit):
+    def show(self, task: Any, state: State, row: Index, scratch: Array) -> None:
         task.rule.begin_row(state, row, scratch[: task.objective.data.outputs])
 
-    def before_update(self, w: Array, step: Real) -> None:
-        """The gradient is known, and is about to be applied."""
+    def write(self, objective: Objective, sink: Sink, w: Array, row: Index, scratch: Array) -> None:
+        objective.write(sink, w, row, scratch)
 
-    def write(self, objective: Objective, rule: Any, w: Array, row: Index, scratch: Array) -> None:
-        objective.write(rule, w, row, scratch)
+    def fetch_data(self, task: Any, far: Index, near: Index) -> None:
+        task.objective.fetch(far, near)
+
+    def fetch_after(self, task: Any, rows: Array, k: Index) -> None:
+        objective, k = task.objective, np.int64(k)
+        objective.fetch(rows[u64(k + FAR)], rows[u64(k + NEAR)])
+        task.state.fetch_row(rows[u64(k + NEAR)])
+        objective.model.fetch(objective.data, task.state, task.w, u64(rows[u64(k + WEIGHTS)]))
 
 
 @inline
@@ -57,13 +91,13 @@ class _NoFields(NamedTuple):
 
 
 @methods
-class SingleRow(_NoFields, Unit):
+class SingleRow(_NoFields, RowUnit):
     def read(self, task: Any, visit: Visit, k: Index, scratch: Array) -> None:
         read_row(task, visit.row, k, visit.step, scratch)
 
 
 class _RememberingFields(NamedTuple):
-    inner: Any
+    inner: Unit
     start: int  # where the weights begin in the scratch, after what the inner unit needs
     listed: Coordinates
     as_read: Array  # the rule's view of them, during a write
@@ -75,6 +109,15 @@ class WithWeightsAsRead(_RememberingFields, Unit):
 
     def fullness(self, row: Index) -> Real:
         return self.inner.fullness(row)
+
+    def marks(self) -> Index:
+        return self.inner.marks()
+
+    def fetch_data(self, task: Any, far: Index, near: Index) -> None:
+        self.inner.fetch_data(task, far, near)
+
+    def fetch_after(self, task: Any, rows: Array, k: Index) -> None:
+        self.inner.fetch_after(task, rows, k)
 
     def coordinates(self, objective: Objective, w: Array, row: Index, scratch: Array) -> Index:
         self.inner.write(objective, self.listed, w, row, scratch[: self.start])
@@ -88,13 +131,13 @@ class WithWeightsAsRead(_RememberingFields, Unit):
         self.copy_weights(task, visit.row, scratch)
         self.inner.read(task, visit, k, scratch[: self.start])
 
-    def show(self, task: Any, state: Any, row: Index, scratch: Array) -> None:
+    def show(self, task: Any, state: State, row: Index, scratch: Array) -> None:
         for at in range(u64(self.coordinates(task.objective, task.w, row, scratch))):
             self.as_read[self.listed.found[at]] = scratch[u64(self.start) + at]
         self.inner.show(task, state, row, scratch[: self.start])
 
-    def write(self, objective: Objective, rule: Any, w: Array, row: Index, scratch: Array) -> None:
-        self.inner.write(objective, rule, w, row, scratch[: self.start])
+    def write(self, objective: Objective, sink: Sink, w: Array, row: Index, scratch: Array) -> None:
+        self.inner.write(objective, sink, w, row, scratch[: self.start])
 
 
 @methods

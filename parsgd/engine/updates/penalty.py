@@ -11,18 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from parsgd.kernels.compiler import Array, Index, Real, inline, methods, u64
+from parsgd.kernels.curve import Curve
 from parsgd.kernels.intrinsics import is_single, like
-from parsgd.problem.compiled.objective import Arrays
 from parsgd.problem.penalty import Penalty
+from parsgd.problem.usage import Table, Usage
 
 # In float32, 1 + shrinkage rounds away anything under 6e-8. So the shrinkage is rounded up or down
 # to a multiple of this unit, with dithering that keeps its mean correct.
 _UNIT = 2.0**-17
 
 
-def per_row(penalty: Penalty, rows: int, arrays: Arrays) -> "PerWeight":
+def per_row(penalty: Penalty, rows: int, usage: Usage) -> "PerWeight":
     """The form of the penalty that compiled code uses."""
-    inverse_counts, uneven = arrays.inverse_counts, arrays.penalty_table
+    inverse_counts, uneven = usage.inverse_counts, usage.penalty_table
     real = inverse_counts.values.dtype.type
     if penalty.l1:
         kind = UnevenElasticPenalty if uneven else ElasticPenalty
@@ -79,9 +80,29 @@ def _divisor(step: Real, due: Real, phase: Real) -> Real:
     return like(step, 1) + step * due
 
 
-class PerWeight:
+class PenaltyForm:
+    """How a task applies the penalty. Only the form in `scale.py` needs these steps."""
+
+    def follow(self, curve: Curve, rows: Index, position: Index, steps: Array) -> None:
+        """The task has claimed rows with these steps, of which the first has this position."""
+
+    def refresh(self, curve: Curve, rows: Index, position: Index) -> None:
+        """The worker was held up, and the others have reached this position."""
+
+    def unscale(self, w: Array, k: Index, scratch: Array) -> None:
+        """The scratch has the scores of the stored vector for the k-th claimed row."""
+
+    def take_step(self, step: Real, scratch: Array) -> None:
+        """In the simulator, an update is about to be written."""
+
+    def for_update(self, scratch: Array) -> Any:
+        """What a `Writer` asks for each weight's `due` and `proximal_step`."""
+        return self
+
+
+class PerWeight(PenaltyForm):
     strength: Real
-    inverse_counts: Any  # negative for the weights that have no penalty
+    inverse_counts: Table  # negative for the weights that have no penalty
 
     def due(self, j: Index) -> Real:
         """The strength of the penalty that one row applies to coordinate j."""
@@ -91,25 +112,10 @@ class PerWeight:
         """The same, for a coordinate that the same rows hold as the first of its run."""
         return of_first
 
-    def follow(self, curve: Any, rows: Index, position: Index, steps: Array) -> None:
-        """This and the next three are needed only by the other form, in `scale.py`."""
-
-    def refresh(self, curve: Any, rows: Index, position: Index) -> None:
-        pass
-
-    def unscale(self, w: Array, k: Index, scratch: Array) -> None:
-        pass
-
-    def take_step(self, step: Real, scratch: Array) -> None:
-        pass
-
-    def for_update(self, scratch: Array) -> Any:
-        return self
-
 
 class _RowFields(NamedTuple):
     strength: Real  # l2 times the number of rows
-    inverse_counts: Any
+    inverse_counts: Table
 
 
 @methods
@@ -130,7 +136,7 @@ class UnevenRowPenalty(RowPenalty):
 
 class _ElasticFields(NamedTuple):
     strength: Real  # the number of rows, so that what is due is a multiple of both penalties
-    inverse_counts: Any
+    inverse_counts: Table
     l2: Real
     l1: Real
     scaled: Any

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from parsgd.engine.updates.penalty import PenaltyForm
 from parsgd.kernels.compiler import Array, Index, Real, exact_kernel, i64, kernel, methods, u64
 from parsgd.kernels.curve import Curve, fill_steps
 from parsgd.kernels.intrinsics import like
@@ -77,14 +78,16 @@ class ScaledUpdate(NamedTuple):
         return GradientStep(change * due)
 
 
-@methods
-class ScalePenalty(NamedTuple):
-    """One worker's divisors. A read leaves its own at the end of the scratch, for the write."""
-
+class _Divisors(NamedTuple):
     l2: float
     state: Array  # a POSITION, and the DIVISOR there
     divisors: Array  # for the claimed rows
     spare: Array
+
+
+@methods
+class ScalePenalty(_Divisors, PenaltyForm):
+    """One worker's divisors. A read leaves its own at the end of the scratch, for the write."""
 
     @classmethod
     def create(cls, l2: float, block: int) -> "ScalePenalty":

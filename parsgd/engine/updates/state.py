@@ -1,10 +1,14 @@
 """The state that a rule keeps between updates, as its compiled methods see it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from parsgd.kernels.compiler import Array, Index, Real, inline, methods, u64
 from parsgd.kernels.intrinsics import exchange, prefetch_for_write
 from parsgd.kernels.locks import atomic_add
+from parsgd.problem.usage import Table
+from parsgd.rules import Rule
 
 
 @methods
@@ -39,8 +43,8 @@ def _prefetch_slots(slots: tuple[Array, ...], j: Index) -> None:
 class State(NamedTuple):
     slots: tuple[Array, ...]
     slopes: Array  # rows × outputs
-    inverse_counts: Any
-    sums: Any
+    inverse_counts: Table
+    sums: PlainSums | RacedSums
     raced: bool
     is_adaptive: bool  # see `Rule.is_adaptive`
     as_read: Array  # empty if no update is ever stale, or if the rule does not ask
@@ -48,6 +52,25 @@ class State(NamedTuple):
     passes: Index
     number: Index
     earlier: Index = 0  # the updates of the runs that this one resumes
+
+    @classmethod
+    def create(
+        cls, rule: Rule, w: Array, slots: tuple[Array, ...], inverse_counts: Table
+    ) -> "State":
+        """For one process alone, which keeps nothing for single rows."""
+        none = np.zeros(0, w.dtype)
+        return cls(
+            slots=slots or (none,),  # Numba cannot index an empty tuple
+            slopes=none.reshape(0, 0),
+            inverse_counts=inverse_counts,
+            sums=PlainSums(),
+            raced=False,
+            is_adaptive=rule.is_adaptive,
+            as_read=none,
+            w=w,
+            passes=0,
+            number=0,
+        )
 
     def during(self, w: Array, passes: Index, number: Index) -> "State":
         """The state for one update of `w`."""

@@ -3,13 +3,19 @@
 from typing import Any, NamedTuple
 
 from parsgd.engine.updates.penalty import ProximalStep
-from parsgd.kernels.compiler import Array, Index, Real, methods, u64
+from parsgd.engine.updates.state import State
+from parsgd.kernels.compiler import Array, Index, Real, inline, methods, u64
 from parsgd.kernels.intrinsics import compare_and_swap, exchange, like, load_acquire
-from parsgd.kernels.vectors import shrink_and_add
+from parsgd.kernels.vectors import is_alike, shrink_and_add
+from parsgd.models.base import Sink
+from parsgd.problem.penalty import Penalty
+from parsgd.rules import Rule
 
 
-class _Writes:
-    def writer(self, rule: Any, state: Any, penalty: Any, step: Real, phase: Real) -> "Writer":
+class Writes:
+    """How a new weight is stored."""
+
+    def writer(self, rule: Any, state: State, penalty: Any, step: Real, phase: Real) -> "Writer":
         return Writer(rule, state, self, penalty, step, phase)
 
 
@@ -22,7 +28,7 @@ class _Counts(NamedTuple):
 
 
 @methods
-class PlainWrites(_NoFields, _Writes):
+class PlainWrites(_NoFields, Writes):
     """An ordinary load and store, which can overwrite another worker's update."""
 
     def move(self, w: Array, j: Index, update: ProximalStep) -> None:
@@ -30,7 +36,7 @@ class PlainWrites(_NoFields, _Writes):
 
 
 @methods
-class AtomicWrites(_NoFields, _Writes):
+class AtomicWrites(_NoFields, Writes):
     """Writes by compare-and-swap. An atomic add is not enough, because the penalty divides."""
 
     def move(self, w: Array, j: Index, update: ProximalStep) -> None:
@@ -40,7 +46,7 @@ class AtomicWrites(_NoFields, _Writes):
 
 
 @methods
-class CountedWrites(_Counts, _Writes):
+class CountedWrites(_Counts, Writes):
     """Plain writes that notice when they have overwritten another worker's."""
 
     def move(self, w: Array, j: Index, update: ProximalStep) -> None:
@@ -52,10 +58,10 @@ class CountedWrites(_Counts, _Writes):
 
 @methods
 class Writer(NamedTuple):
-    """The object that a model's `write` receives as `rule`. It lasts for one update."""
+    """The `Sink` that applies the rule and the penalty. It lasts for one update."""
 
     rule: Any
-    state: Any
+    state: State
     writes: Any
     penalty: Any
     step: Real
@@ -79,10 +85,11 @@ class Writer(NamedTuple):
     def update_run(
         self, w: Array, first: Index, count: Index, scale: Real, source: Array, start: Index
     ) -> None:
-        """Update `count` consecutive coordinates, which must all be used by the same rows.
+        self.update_each(w, first, count, scale, source, start)
 
-        The gradient of coordinate `first + k` is `scale * source[start + k]`.
-        """
+    def update_each(
+        self, w: Array, first: Index, count: Index, scale: Real, source: Array, start: Index
+    ) -> None:
         due, factor = self.penalty.due(u64(first)), like(w, scale)
         for k in range(u64(count)):
             j = u64(first) + k
@@ -96,6 +103,9 @@ class PlainWriter(Writer):
     def update_run(
         self, w: Array, first: Index, count: Index, scale: Real, source: Array, start: Index
     ) -> None:
+        if not is_alike(source, w):
+            self.update_each(w, first, count, scale, source, start)
+            return
         due, change = self.penalty.due(u64(first)), self.step * like(w, scale)
         update = self.penalty.proximal_step(u64(first), change, self.step, due, self.phase)
         keep, change = update.as_affine()
@@ -104,5 +114,17 @@ class PlainWriter(Writer):
 
 @methods
 class FusedWrites(PlainWrites):
-    def writer(self, rule: Any, state: Any, penalty: Any, step: Real, phase: Real) -> Writer:
+    def writer(self, rule: Any, state: State, penalty: Any, step: Real, phase: Real) -> Writer:
         return PlainWriter(rule, state, self, penalty, step, phase)
+
+
+def writes_for(rule: Rule, penalty: Penalty, is_even: bool = True) -> Writes:
+    """Plain stores, of whole runs at once if the rule and the penalty allow that."""
+    return FusedWrites() if rule.is_plain and is_even and not penalty.l1 else PlainWrites()
+
+
+@inline
+def write_dense(sink: Sink, w: Array, edges: Array, gradient: Array) -> None:
+    """Update every weight. Between two `edges`, all weights have the same share of the penalty."""
+    for k in range(edges.size - 1):
+        sink.update_run(w, edges[k], edges[k + 1] - edges[k], 1.0, gradient, edges[k])

@@ -17,6 +17,7 @@ from parsgd.lab.design import specs
 from parsgd.lab.words import workers_in_words
 from parsgd.schedules import Function, Schedule, as_schedule
 from parsgd.storage.records import Record
+from parsgd.support.arguments import Argument
 from parsgd.training.launch import check_strategy, count_workers
 from parsgd.training.options import SWEPT, Options, plain_epochs
 

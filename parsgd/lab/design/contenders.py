@@ -1,12 +1,11 @@
 """The strategies that a study tries if the user names none."""
 
 from parsgd.backends import Backend
-from parsgd.models.linear import Linear, Multinomial
 from parsgd.problem.problem import Problem
 
 
 def _merges_by_curvature(problem: Problem) -> bool:
-    return type(problem.model) in (Linear, Multinomial) and not problem.l1
+    return problem.model.is_plain and not problem.l1
 
 
 def to_compare(problem: Problem, backend: Backend) -> list[str]:
@@ -28,7 +27,7 @@ def to_recommend(problem: Problem, is_parallel: bool) -> list[str]:
         names += [merging, "hogwild", "buffered-hogwild"]
     if problem.model.linear and problem.loss != "hinge":
         names += [f"{name}:rule=saga" for name in names if name not in ("synchronous", "hogwild")]
-    has_dual = type(problem.model) is Linear and problem.loss in ("logistic", "hinge", "squared")
+    has_dual = problem.model.is_plain and problem.risk.loss.has("dual_step")
     if has_dual and problem.l2 > 0 and not problem.l1:
         names.append("dual-ascent")
     return names

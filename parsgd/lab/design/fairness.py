@@ -10,6 +10,7 @@ from parsgd.backends import Backend
 from parsgd.engine.job import Job
 from parsgd.engine.strategy import to_tune
 from parsgd.lab.design.configurations import Configuration, Keywords
+from parsgd.problem.compiled.risk import CompiledRisk
 from parsgd.problem.problem import Problem
 from parsgd.support.values import is_built_in
 from parsgd.training.launch import prepare_launch
@@ -20,7 +21,7 @@ def levelled(
     problem: Problem, configurations: list[Configuration], backend: Backend
 ) -> list[Configuration]:
     own = [c for c in configurations if not all(map(is_built_in, _classes(c)))]
-    if not own or not problem.risk.knows_curvature or problem.risk.is_sharded:
+    if not own or not isinstance(problem.risk, CompiledRisk) or problem.risk.spread.is_sharded:
         return configurations
     jobs = {id(c): job for c in configurations if (job := _job(problem, c, backend))}
     of_user = [jobs[id(c)] for c in own if id(c) in jobs]

@@ -11,17 +11,17 @@ from parsgd.problem.python.dataset import DatasetRisk
 
 def validation_problem(problem: Problem) -> Problem:
     """A fifth of the training rows become the test data. The real test data is left out."""
-    if problem.risk.is_sharded:
+    if problem.risk.spread.is_sharded:
         raise OptionError("data that is streamed to MPI ranks can be tuned only on the objective")
     if isinstance(risk := problem.risk, DatasetRisk):
-        kept, held = map(risk.feed.subset, split_rows(problem.rows, 0.2, 0))
-        loss, collate, evaluate = risk.feed.loss, risk.feed.collate, risk.evaluate
+        kept, held = map(risk.items.subset, split_rows(problem.rows, 0.2, 0))
+        loss, collate, evaluate = risk.items.loss, risk.items.collate, risk.evaluate
         return Problem.from_torch(
             risk.model, kept, loss, held, None, collate, problem.l2, evaluate=evaluate
         )
     X, y = problem.arrays()
-    X = problem.risk.as_given(X)
-    weights: Any = problem.risk.objective.sample_weight
+    X = problem.on_rows().as_given(X)
+    weights: Any = problem.on_rows().rows.sample_weight
     has_plain_l2 = not risk.model.part_units()  # else no number stands for the default penalty
     return Problem(
         X.indices.reshape(-1, 2) if isinstance(problem.model, Factorization) else X,

@@ -7,12 +7,9 @@ original.
 
 import copy
 import io
-import mmap
 import types
 from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
 
 from parsgd.errors import OptionError
 from parsgd.models.pytorch.library import load_torch
@@ -141,8 +138,13 @@ def identity_of(module: Any) -> Any:
     return found, [str(getattr(part, "code", "")) for part in scripted]
 
 
-def pickled(thing: Any) -> bytes:
-    """A module or a data set, for another process."""
+def pickled(module: Any) -> bytes:
+    pickler_class()(stream := io.BytesIO()).dump(module)
+    return stream.getvalue()
+
+
+def pickler_class() -> Any:
+    """One that keeps all of a module, for another process."""
     import cloudpickle
 
     torch = load_torch()
@@ -157,18 +159,6 @@ def pickled(thing: Any) -> bytes:
                 return torch.nn.Parameter, arguments, hooks, None, None, _add_hooks
             if isinstance(value, torch.nn.Module) and "parametrizations" in value._modules:
                 return object.__new__, (type(value),), vars(value)
-            if isinstance(value, np.memmap) and isinstance(value.base, mmap.mmap):
-                # The other process maps the same file, which may not fit in memory.
-                order = "F" if np.isfortran(value) else "C"
-                return np.memmap, (
-                    value.filename,
-                    value.dtype,
-                    "c",
-                    value.offset,
-                    value.shape,
-                    order,
-                )
             return super().reducer_override(value)
 
-    Pickler(stream := io.BytesIO()).dump(thing)
-    return stream.getvalue()
+    return Pickler

@@ -2,8 +2,8 @@
 
 import contextlib
 import random
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,57 @@ def seed_everything(seed: int) -> None:
     random.seed(seed)
 
 
+class Settings(NamedTuple):
+    """The caller's, which a worker process would not have by itself."""
+
+    default_dtype: Any
+    autocast: Any  # its dtype, or None
+
+    @classmethod
+    def current(cls) -> "Settings":
+        torch = load_torch()
+        is_cast = torch.is_autocast_enabled("cpu")
+        return cls(torch.get_default_dtype(), torch.get_autocast_dtype("cpu") if is_cast else None)
+
+    def without_autocast(self) -> "Settings":
+        """As in a plain loop, only the forward pass is cast."""
+        return Settings(self.default_dtype, None)
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        before = Settings.current()
+        try:
+            if self != before:
+                self._set()
+            yield
+        finally:
+            # PyTorch would keep the cast weights until the outermost autocast ends.
+            load_torch().clear_autocast_cache()
+            if self != before:
+                before._set()
+
+    def _set(self) -> None:
+        torch = load_torch()
+        torch.set_default_dtype(self.default_dtype)
+        torch.set_autocast_enabled("cpu", self.autocast is not None)
+        if self.autocast is not None:
+            torch.set_autocast_dtype("cpu", self.autocast)
+
+
+@contextlib.contextmanager
+def restoring(values: Iterable[Any]) -> Iterator[None]:
+    """Put back the state of those among the values that are generators of random numbers."""
+    with contextlib.ExitStack() as later:
+        for value in values:
+            if isinstance(value, np.random.Generator):
+                later.callback(setattr, value.bit_generator, "state", value.bit_generator.state)
+            elif isinstance(value, np.random.RandomState | load_torch().Generator):
+                later.callback(value.set_state, value.get_state())
+            elif isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
+                later.callback(value.setstate, value.getstate())
+        yield
+
+
 @contextlib.contextmanager
 def borrowed() -> Iterator[None]:
     """One thread, with gradients. The caller's random numbers are as before afterwards."""
@@ -38,3 +89,13 @@ def borrowed() -> Iterator[None]:
         torch.set_rng_state(of_torch)
         np.random.set_state(of_numpy)
         random.setstate(of_python)
+
+
+def start_training(module: Any) -> None:
+    """Call the module's own `train`. Parts that the user has put in eval mode stay so."""
+    may_train = {part: part.training or not module.training for part in module.modules()}
+    module.train()
+    wanted = {part: part.training and may for part, may in may_train.items()}
+    for part, mode in wanted.items():  # parents come first, and set the modes of their parts
+        if part.training != mode:
+            part.train(mode)

@@ -14,16 +14,12 @@ import numpy as np
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.models.base import Data, Layout, Sizes
-from parsgd.models.batch_model import STATE, Batch, BatchModel, buffers_among
+from parsgd.models.batch_model import STATE, Batch, BatchModel, Mean, buffers_among
 from parsgd.models.pytorch import copying, cost, doubts, state, vetting
-from parsgd.models.pytorch.library import borrowed, load_torch
-from parsgd.models.pytorch.working_copy import (
-    ItemBatch,
-    WorkingCopy,
-    converted,
-    forward,
-    scores_of,
-)
+from parsgd.models.pytorch.forward import ItemBatch, evaluate, scores_of
+from parsgd.models.pytorch.library import Settings, borrowed, load_torch, start_training
+from parsgd.models.pytorch.marks import Marks
+from parsgd.models.pytorch.working_copy import WorkingCopy, converted
 from parsgd.support.arguments import argument, choice
 
 
@@ -49,7 +45,7 @@ class Torch(BatchModel):
     dimension, such as biases and the gains of norms, have no penalty; "all" is like PyTorch's plain
     `weight_decay`.
 
-    Each worker has buffers of its own. Evaluation is in eval mode, with the first worker's buffers,
+    Each worker has buffers of its own. Evaluation is in eval mode, with the mean of those,
     except that the statistics of norms are found afresh from a fixed sample of the training rows.
     """
 
@@ -67,8 +63,7 @@ class Torch(BatchModel):
             raise OptionError("the module has lazy parameters; call it once on a batch first")
         with borrowed():
             module = copying.copy_of(given).cpu()
-            if not module.training:  # otherwise the parts that the user put in eval mode stay so
-                module.train()
+            start_training(module)
         if not (trained := state.trained_parameters(module)):
             raise OptionError("the module has no parameter with requires_grad to train")
         for name, parameter in trained.items():
@@ -77,15 +72,15 @@ class Torch(BatchModel):
         object.__setattr__(self, "module", module)
         self._given, self._digest = given, _digest(module)
         self._layout = _layout({name: p.shape for name, p in trained.items()})
+        self._settings: Settings | None = None
         self._forget()
 
     def _forget(self) -> None:
         self._state: Mapping[str, Array] = {}  # what the copies start with
-        self._training: WorkingCopy | None = None
         self._evaluation: tuple[Array, WorkingCopy] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        plain = {name: vars(self)[name] for name in ("penalize", "_digest", "_layout")}
+        plain = {name: vars(self)[name] for name in ("penalize", "_digest", "_layout", "_settings")}
         return plain | {"module": copying.pickled(self.module)}
 
     def __setstate__(self, stored: dict[str, Any]) -> None:
@@ -107,15 +102,27 @@ class Torch(BatchModel):
 
     # The vector.
 
-    def size(self, data: Data) -> int:
+    @property
+    def layout(self) -> Layout:
+        return dict(self._layout)
+
+    @property
+    def weights(self) -> int:
         return max(at.stop for at, _ in self._layout.values())
 
-    def exempt(self, data: Data) -> tuple[tuple[int, int], ...]:
+    @property
+    def unpenalised_stretches(self) -> tuple[tuple[int, int], ...]:
         free = (at for at, shape in self._layout.values() if len(shape) < 2)
         return tuple((at.start, at.stop) for at in free) if self.penalize == "weights" else ()
 
+    def size(self, data: Data) -> int:
+        return self.weights
+
+    def exempt(self, data: Data) -> tuple[tuple[int, int], ...]:
+        return self.unpenalised_stretches
+
     def parameter_layout(self, data: Data) -> Layout:
-        return dict(self._layout)
+        return self.layout
 
     def initial(self, data: Data, sizes: Sizes, rng: np.random.Generator) -> Array:
         return state.as_vector(self.module)
@@ -142,30 +149,27 @@ class Torch(BatchModel):
         return {"weights": weights} | {STATE + name: values for name, values in given.items()}
 
     def study_identity(self) -> Any:
-        return self.penalize, copying.identity_of(self.module)
+        return self.penalize, repr(Settings.current()), copying.identity_of(self.module)
 
     # Training.
 
-    def for_worker(self, buffers: Mapping[str, Array], dtype: Any) -> Self:
+    def for_run(self) -> Self:
         own = copy.copy(self)
-        own._training = WorkingCopy(self.module, dtype, buffers)
+        own._settings = Settings.current()
         return own
 
-    def working_copy(self, dtype: Any) -> WorkingCopy:
-        """The copy that this worker trains."""
-        if self._training is None:
-            return WorkingCopy(self.module, dtype, self._state)
-        return self._training
+    def for_worker(self, buffers: Mapping[str, Array], dtype: Any) -> WorkingCopy:
+        return WorkingCopy(self.module, dtype, buffers, self._settings)
 
-    def loss_and_gradient(self, w: Array, batch: Batch | ItemBatch) -> tuple[float, Any]:
-        out = np.empty_like(w) if batch.out is None else batch.out
+    def marks(self) -> int:
+        return Marks([shape for _, shape in self._layout.values()]).size
+
+    def differentiate(self, w: Array, batch: Batch | ItemBatch, marks: Array) -> Mean:
+        """Outside a run, whose workers have copies of their own."""
         if batch.training:
-            return self.working_copy(w.dtype).differentiate(w, batch, out), out
+            return self.for_worker(self._state, w.dtype).differentiate(w, batch, marks)
         own, net = self._evaluating(w)
-        return net.differentiate(own.copy(), batch, out), out
-
-    def changed_buffers(self) -> dict[str, Array]:
-        return state.changed_state(self._training.module, self.module) if self._training else {}
+        return net.differentiate(own.copy(), batch, marks)
 
     def splits_batches(self) -> bool:
         kind = load_torch().nn.modules.batchnorm._BatchNorm
@@ -178,7 +182,7 @@ class Torch(BatchModel):
 
     def seconds_for(self, w: Array, batch: Batch | ItemBatch) -> float:
         net = WorkingCopy(self.module, w.dtype, {})
-        return cost.seconds_of(lambda: net.differentiate(w.copy(), batch, np.empty_like(w)))
+        return cost.seconds_of(lambda: net.differentiate(w.copy(), batch, net.no_marks()))
 
     def vet(self, batches: Sequence[Batch | ItemBatch], dtype: Any) -> None:
         """On the user's own module if that can take these batches as it is, or else on a copy."""
@@ -210,9 +214,8 @@ class Torch(BatchModel):
         """The module at these weights, in eval mode."""
         return self._evaluating(w)[1].module
 
-    def loss(self, w: Array, batch: Batch | ItemBatch) -> float:
-        with load_torch().no_grad():
-            return forward(self.evaluating(w), batch).loss
+    def evaluate(self, w: Array, batch: Batch | ItemBatch) -> Mean:
+        return evaluate(self.evaluating(w), batch)
 
     def scores(self, w: Array, X: Any) -> Any:
         with load_torch().no_grad():
@@ -234,8 +237,7 @@ class Torch(BatchModel):
         for seen, batch in enumerate(batches, 1):
             for norm in norms.values():
                 norm.momentum = 1 / seen  # the plain mean of the batches
-            with load_torch().no_grad():
-                forward(net.module, batch)
+            evaluate(net.module, batch)
         for path, norm in norms.items():
             found |= {name: state.as_array(x) for name, x in norm.named_buffers(path, False)}
         return found

@@ -1,6 +1,6 @@
 """A module's state: its buffers, its frozen parameters and its counters, as arrays by name."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,11 @@ def as_array(tensor: Any) -> Array:
 
 def as_vector(module: Any) -> Array:
     """A copy of the trained parameters, as one flat vector."""
-    return np.concatenate([as_array(p).ravel() for p in trained_parameters(module).values()])
+    return joined(trained_parameters(module).values())
+
+
+def joined(tensors: Iterable[Any]) -> Array:
+    return np.concatenate([as_array(tensor).ravel() for tensor in tensors])
 
 
 def changed_state(module: Any, original: Any) -> dict[str, Array]:
@@ -38,7 +42,10 @@ def changed_state(module: Any, original: Any) -> dict[str, Array]:
     def is_same(name: str, now: Any) -> bool:
         return name in before and now.to_dense().equal(before[name].to_dense().to(now.dtype))
 
-    found = {name: as_array(x) for name, x in untrained(module).items() if not is_same(name, x)}
+    # A trained parameter that the module has frozen for a while is still among the weights.
+    trained = trained_parameters(original)
+    own = {name: x for name, x in untrained(module).items() if name not in trained}
+    found = {name: as_array(x) for name, x in own.items() if not is_same(name, x)}
     given = dict(original.named_modules())
     for path, part in module.named_modules():
         changed = changed_attributes(part, given[path]) if path in given else {}

@@ -5,7 +5,6 @@ import contextlib
 import copy
 import dataclasses
 import functools
-import random
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -15,14 +14,16 @@ from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.models.batch_model import Batch
 from parsgd.models.pytorch.copying import attributes, copy_of, tensors_in
-from parsgd.models.pytorch.library import load_torch
+from parsgd.models.pytorch.forward import ItemBatch, evaluate, forward
+from parsgd.models.pytorch.library import load_torch, restoring, start_training
 from parsgd.models.pytorch.state import (
     as_vector,
     changed_attributes,
     changed_state,
+    joined,
     trained_parameters,
 )
-from parsgd.models.pytorch.working_copy import ItemBatch, WorkingCopy, forward
+from parsgd.models.pytorch.working_copy import WorkingCopy
 
 Batches = Sequence[Batch | ItemBatch]
 _LENGTH = 0.05  # of each step
@@ -33,8 +34,7 @@ def vet(module: Any, dtype: Any, batches: Batches) -> None:
     """Raise an error that names the part that would be trained wrongly. `module` stays as it is."""
     batches = [_fetched(batch) for batch in batches]
     with _restoring(module):
-        if not module.training:
-            module.train()
+        start_training(module)
         original = copy_of(module)
         start = as_vector(module)
         with _restoring(module):
@@ -52,7 +52,8 @@ def vet(module: Any, dtype: Any, batches: Batches) -> None:
             )
         working, ours = WorkingCopy(original, dtype, {}), start.copy()
         for batch, step in zip(batches, steps, strict=True):
-            working.differentiate(ours, _fresh(batch), gradient := np.empty_like(ours))
+            batch = dataclasses.replace(_fresh(batch), out=(gradient := np.empty_like(ours)))
+            working.differentiate(ours, batch, working.no_marks())
             ours -= step * gradient
         _compare(original, start, theirs - start, ours - start)
         _compare_evaluation(original, working, ours, batches[0])
@@ -78,23 +79,23 @@ def _fresh(batch: Batch | ItemBatch) -> Batch | ItemBatch:
 
 def _plain_steps(module: Any, batches: Batches) -> tuple[list[float], Array]:
     """The step sizes that it took, and the weights after them."""
-    torch, steps = load_torch(), []
+    torch, steps, trained = load_torch(), [], list(trained_parameters(module).values())
     for batch in batches:
         module.zero_grad()
-        forward(module, _fresh(batch)).backward()
-        used = [p for p in trained_parameters(module).values() if p.grad is not None]
+        (found := forward(module, _fresh(batch))).backward()
+        used = [p for p in trained if p.grad is not None]
         norm = sum(float(p.grad.to_dense().square().sum()) for p in used) ** 0.5
         steps.append(_LENGTH / max(1.0, norm))
         with torch.no_grad():
             for parameter in used:
                 parameter.add_(parameter.grad, alpha=-steps[-1])
-        if not used and len(steps) == len(batches) and not any(steps[:-1]):
+        if found.mean.count and not used and len(steps) == len(batches) and not any(steps[:-1]):
             raise OptionError(
                 "the loss does not depend on any trained parameter of the module; look for "
                 "`detach`, `item` or `no_grad`, or for a loss that calls another module"
             )
         steps[-1] *= bool(used)
-    return steps, as_vector(module)
+    return steps, joined(trained)
 
 
 def _aliases(module: Any) -> dict[str, Any]:
@@ -148,8 +149,9 @@ def _compare_evaluation(original: Any, trained: WorkingCopy, w: Array, batch: An
         return
     rebuilt = WorkingCopy(original, w.dtype, carried)
     rebuilt.point_at(w.copy())
-    with load_torch().no_grad():
-        losses = [forward(each.module.eval(), _fresh(batch)).loss for each in (trained, rebuilt)]
+    for each in trained, rebuilt:
+        each.module.eval()
+    losses = [evaluate(each.module, _fresh(batch)).value for each in (trained, rebuilt)]
     if not np.isclose(losses[0], losses[1], rtol=1e-5, atol=0, equal_nan=True):
         _refuse(
             ", ".join(changed[:4]),
@@ -161,7 +163,6 @@ def _compare_evaluation(original: Any, trained: WorkingCopy, w: Array, batch: An
 @contextlib.contextmanager
 def _restoring(module: Any) -> Iterator[None]:
     """Put back the module's attributes, the contents of its containers, and its tensors."""
-    torch = load_torch()
     containers: list[Any] = [vars(part) for part in module.modules()]
     kinds = dict, list, set, collections.deque
     containers += [x for own in list(containers) for x in own.values() if isinstance(x, kinds)]
@@ -169,28 +170,21 @@ def _restoring(module: Any) -> Iterator[None]:
     modes = [(part, part.training) for part in module.modules()]
     values = [value for _, value in attributes(module)]
     tensors = [x for x in tensors_in([*module.parameters(), values]) if x.is_leaf]
-    saved = [(x.data, x.data.clone(), x.grad) for x in tensors]
-    generators = [(x, x.get_state()) for x in values if isinstance(x, torch.Generator)]
-    numpys = [(x, x.bit_generator.state) for x in values if isinstance(x, np.random.Generator)]
-    generators += [(x, x.get_state()) for x in values if isinstance(x, np.random.RandomState)]
-    pythons = [(x, x.getstate()) for x in values if isinstance(x, random.Random)]
+    saved = [(x.data, x.data.clone(), x.grad, x.requires_grad) for x in tensors]
     for tensor in tensors:
         tensor.grad = None
     try:
-        yield
+        with restoring(values):
+            yield
     finally:
         for container, content in zip(containers, contents, strict=True):
             container.clear()
             (container.update if isinstance(container, dict | set) else container.extend)(content)
         for part, mode in modes:
             part.training = mode
-        for tensor, (memory, values_before, gradient) in zip(tensors, saved, strict=True):
+        for tensor, (memory, values_before, gradient, is_trained) in zip(
+            tensors, saved, strict=True
+        ):
             if not memory.to_dense().equal(values_before.to_dense()):  # it may be read-only
                 memory.copy_(values_before)
-            tensor.data, tensor.grad = memory, gradient
-        for generator, state in generators:
-            generator.set_state(state)
-        for generator, state in numpys:
-            generator.bit_generator.state = state
-        for generator, state in pythons:
-            generator.setstate(state)
+            tensor.data, tensor.grad, tensor.requires_grad = memory, gradient, is_trained

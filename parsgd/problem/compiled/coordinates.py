@@ -14,7 +14,7 @@ _MARGIN = 4096  # padding, so that a small overrun is harmless and can be report
 
 @methods
 class Coordinates(NamedTuple):
-    """Has a rule's interface. It counts every coordinate, and lists those that fit."""
+    """A `Sink` that counts every coordinate, and lists those that fit."""
 
     found: Array
     length: Array

@@ -4,20 +4,19 @@ from typing import Any, NamedTuple
 
 from parsgd.kernels.compiler import Array, Index, Real, kernel, methods, u64
 from parsgd.kernels.intrinsics import like, prefetch
-from parsgd.models.base import Data
-from parsgd.problem.inverse_counts import Table
+from parsgd.models.base import Data, Sink
 
 
 @methods
 class Objective(NamedTuple):
-    model: Any
+    model: Any  # packed, as is the loss; see `kernels/parts.py`
     loss: Any
-    data: Data
+    data: Data  # this and the next three are the `RowArrays`
     y: Array
-    sample_weight: Array  # mean 1; empty if all rows weigh the same
+    sample_weight: Array
+    row_squares: Array
+    # The loss sees offset + unit · score, and its slope counts `gain` times.
     offset: Real
-    row_squares: Array  # each row's weighted squared norm; empty unless steps are to be capped
-    # In changed variables, the loss sees offset + unit · score, and its slope counts `gain` times.
     unit: Real
     gain: Real
 
@@ -50,7 +49,7 @@ class Objective(NamedTuple):
                     slopes[k] /= overshoot
         self.model.backward(self.data, w, u64(i), scratch)
 
-    def write(self, rule: Any, w: Array, i: Index, scratch: Array) -> None:
+    def write(self, rule: Sink, w: Array, i: Index, scratch: Array) -> None:
         self.model.write(self.data, rule, w, u64(i), scratch)
 
     def fetch(self, far: Index, near: Index) -> None:
@@ -60,15 +59,6 @@ class Objective(NamedTuple):
         if self.row_squares.size:
             prefetch(self.row_squares, far)
         self.data.X.fetch(far, near)
-
-
-class Arrays(NamedTuple):
-    """The large arrays that every worker reads and none writes."""
-
-    objective: Objective
-    inverse_counts: Table
-    counts: Array  # for each weight, the number of rows that use it
-    penalty_table: Table | None = None  # in place of `inverse_counts`, if the penalties differ
 
 
 @methods
@@ -104,7 +94,7 @@ def total_loss(
 
 @kernel
 def write_rows(
-    objective: Objective, rule: Any, w: Array, first: int, last: int, scratch: Array
+    objective: Objective, rule: Sink, w: Array, first: int, last: int, scratch: Array
 ) -> None:
     for i in range(u64(first), u64(last)):
         objective.read(w, i, scratch)
@@ -113,7 +103,7 @@ def write_rows(
 
 @methods
 class SquareSum(NamedTuple):
-    """Has a rule's interface, and adds up the squares of what it is given."""
+    """A `Sink` that adds up the squares of what it is given."""
 
     squares: Array
 
@@ -129,7 +119,7 @@ class SquareSum(NamedTuple):
 
 @kernel
 def write_score_gradients(
-    objective: Objective, rule: Any, w: Array, rows: Array, scratch: Array
+    objective: Objective, rule: Sink, w: Array, rows: Array, scratch: Array
 ) -> None:
     """For each row, write the gradient of one of its scores. They take turns."""
     data = objective.data

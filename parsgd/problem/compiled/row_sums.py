@@ -1,27 +1,15 @@
 """The gradients of a compiled model, added up row by row.
 
-The model writes into an accumulator that has the rule's interface. The rule then gets each
-coordinate's sum once.
+The model writes into a `Sink` that adds up. The rule then gets each coordinate's sum once.
 """
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsgd.kernels.compiler import Array, Index, Real, inline, methods, u64
+from parsgd.kernels.compiler import Array, Index, Real, methods, u64
 from parsgd.kernels.intrinsics import like
-from parsgd.problem.compiled.objective import Arrays
-from parsgd.problem.gradients import Batches, Gradient
-from parsgd.problem.penalty import Penalty
-from parsgd.rules import Rule
-
-
-@inline
-def write_dense(rule: Any, w: Array, edges: Array, scale: Real, gradient: Array) -> None:
-    """Update every weight. Between two `edges`, all weights have the same share of the penalty."""
-    for k in range(edges.size - 1):
-        rule.update_run(w, edges[k], edges[k + 1] - edges[k], scale, gradient, edges[k])
+from parsgd.rules.base import clip_factor
 
 
 @methods
@@ -64,8 +52,9 @@ class RowSums(NamedTuple):
     def add_row(self) -> None:
         self.totals[self.size + self.size] += 1
 
-    def complete(self, w: Array) -> None:
-        """Called after the last row, while `w` is still what the rows read."""
+    def clear(self) -> None:
+        """In Python."""
+        self.totals[:] = self.listed[:] = 0
 
     def clipping(self, is_listed: bool) -> Real:
         """The factor that keeps the mean gradient within `clip`."""
@@ -82,9 +71,9 @@ class RowSums(NamedTuple):
         else:
             for j in range(self.size):
                 squares += self.totals[j] ** 2
-        return self.clip / max(self.clip, np.sqrt(squares) / self.totals[self.size + self.size])
+        return clip_factor(np.sqrt(squares) / self.totals[self.size + self.size], self.clip)
 
-    def mean_into(self, w: Array, out: Array) -> None:
+    def mean_into(self, out: Array) -> None:
         """Move the mean gradient to `out`."""
         share = self.clipping(False) / self.totals[self.size + self.size]
         for j in range(self.size):
@@ -119,50 +108,3 @@ class RowSums(NamedTuple):
                     j += u64(1)
         self.listed[0] = 0
         self.totals[self.size + self.size] = 0
-
-
-@dataclasses.dataclass(frozen=True)
-class _SummedBatches:
-    sums: RowSums
-    optimizer = None
-
-    def make_room(self, rows: int) -> None:
-        """The sums take any number of rows."""
-
-    def take(self, w: Array) -> Gradient:
-        gradient = self.sums.totals.copy().view(Gradient)
-        self.discard()
-        return gradient
-
-    def discard(self) -> None:
-        self.sums.totals[:] = self.sums.listed[:] = 0
-
-    def put(self, gradient: Array, w: Array) -> None:
-        self.sums.totals[:] = gradient
-
-
-@dataclasses.dataclass(frozen=True)
-class CompiledRows:
-    """A `GradientSource`."""
-
-    has_users_code: bool
-    reads_rows = True
-    process_bytes = 130e6
-    keeps_buffers = False
-    worker_bytes = 0.0
-
-    def batches(self, arrays: Arrays, penalty: Penalty, rule: Rule, rows: int, key: int) -> Batches:
-        size, clip = arrays.counts.size, rule.largest_norm or 0.0
-        return _SummedBatches(RowSums.create(size, rule.moves_every_weight, clip))
-
-    def changed_buffers(self, key: int) -> dict[str, Array]:
-        return {}
-
-    def batch_seconds(self, arrays: Arrays, rows: int) -> float | None:
-        return None
-
-    def gradient_of(self, values: Array, rows: int, arrays: Arrays, all_rows: int) -> Gradient:
-        return np.concatenate([values, arrays.counts * (rows / all_rows), [rows]]).view(Gradient)
-
-    def proximal_part(self, penalty: Penalty) -> Penalty:
-        return penalty

@@ -6,28 +6,31 @@ the scale of house prices, and the scores of a Poisson loss are logarithms. So b
 
 import numpy as np
 
-from parsgd.models import Loss, Model
-from parsgd.problem.constant import AtConstant, best_constant
-from parsgd.problem.risk import Risk, ScoreUnits, once_per_risk
+from parsgd.models import Model
+from parsgd.problem.compiled.risk import CompiledRisk
+from parsgd.problem.constant import AtConstant
+from parsgd.problem.risk import once_per_risk
+from parsgd.problem.risk_on_rows import RiskOnRows
+from parsgd.problem.rows.statistics import ScoreUnits
 
 _HALVINGS = 24
 _TAIL = 2.0  # units from the best constant, within which most fitted scores lie
 
 
-def states_curvature(loss: Loss) -> bool:
-    stated = (kind for kind in type(loss).__mro__ if "curvature" in vars(kind))
-    return loss.targets != "real" or next(stated) is not Loss
-
-
 @once_per_risk
-def measured_units(risk: Risk) -> ScoreUnits | None:
+def measured_units(risk: RiskOnRows) -> ScoreUnits | None:
     """None if the scores have no unit, or if no constant is better than those on both its sides.
 
     For the squared loss, the unit would be the targets' standard deviation, and the curvature 1.
     """
-    if not risk.knows_curvature or risk.loss.targets != "real" or not risk.target_variance:
+    has_spread = risk.loss.targets == "real" and risk.rows.targets.variance
+    if not has_spread or not isinstance(risk, CompiledRisk):
         return None
-    rows, center, spread = AtConstant(risk), float(best_constant(risk).scores[0]), risk.sizes.target
+    rows, center, spread = (
+        AtConstant(risk.loss, risk.rows),
+        float(risk.best_constant().scores[0]),
+        risk.sizes.target,
+    )
 
     def rise(width: float, about: float = center) -> float:
         found = (rows.mean_slope(about + width) - rows.mean_slope(about - width)) / 2
@@ -50,14 +53,14 @@ def measured_units(risk: Risk) -> ScoreUnits | None:
     return ScoreUnits(2 * wide, float(f"{curvature:.6g}"), float(np.clip(max(ends), 1, 1e3)))
 
 
-def own_units(risk: Risk) -> ScoreUnits | None:
+def own_units(risk: RiskOnRows) -> ScoreUnits | None:
     """The units that the defaults follow, unless the loss states its curvature."""
-    if risk.known_targets:
-        return risk.known_targets.units
-    return None if states_curvature(risk.loss) else measured_units(risk)
+    if risk.rows.stream.targets:
+        return risk.rows.stream.targets.units
+    return None if risk.loss.states_curvature() else measured_units(risk)
 
 
-def default_l2(risk: Risk) -> tuple[float, Model]:
+def default_l2(risk: RiskOnRows) -> tuple[float, Model]:
     """That of the squared loss, for scores and a loss in their own units. Also the model for it."""
     sizes, curvature = risk.sizes, 1.0
     if own := own_units(risk):
@@ -65,8 +68,7 @@ def default_l2(risk: Risk) -> tuple[float, Model]:
     return curvature * float(risk.model.default_l2(sizes)), risk.model.under_default_l2(sizes)
 
 
-def first_width(risk: Risk) -> float:
+def first_width(risk: RiskOnRows) -> float:
     """Over so much to each side, a loss with no formula for its curvature is averaged at first."""
-    knows_bends = type(risk.loss).bends is not Loss.bends
-    units = None if knows_bends else measured_units(risk)
+    units = None if risk.loss.has("bends") else measured_units(risk)
     return (units.unit if units else 1.0) / 2

@@ -8,8 +8,10 @@ import numpy as np
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array, kernel, u64
 from parsgd.kernels.faults import pointing_at_users_line
+from parsgd.models import Model
 from parsgd.problem.compiled.objective import Objective
-from parsgd.problem.risk import Risk
+from parsgd.problem.ranks import Spread
+from parsgd.support.values import is_built_in
 
 
 @kernel
@@ -32,12 +34,16 @@ def _last_unfilled(objective: Objective, w: Array, scratch: Array, was_nan: Arra
     return found
 
 
-def require_all_scores(risk: Risk) -> None:
-    outputs, name = risk.data.outputs, type(risk.model).__name__
-    w, scratch = np.zeros(risk.size), np.zeros(risk.scratch_size)
+def require_all_scores(
+    model: Model, objective: Objective, size: int, scratch_size: int, spread: Spread
+) -> None:
+    if is_built_in(type(model)):  # they are known to pass, which saves compiling this
+        return
+    outputs, name = objective.data.outputs, type(model).__name__
+    w, scratch = np.zeros(size), np.zeros(scratch_size)
     with pointing_at_users_line():
-        found = _last_unfilled(risk.objective, w, scratch, np.zeros(outputs, bool))
-    if (k := int(risk.largest(found))) < 0:
+        found = _last_unfilled(objective, w, scratch, np.zeros(outputs, bool))
+    if (k := int(spread.largest(found))) < 0:
         return
     if outputs == 1:
         raise OptionError(

@@ -1,5 +1,6 @@
 """Batches of the prepared rows, with the problem's own loss, for a model in Python."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,10 +9,13 @@ from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array, bound, kernel, u64
 from parsgd.kernels.faults import pointing_at_users_line
 from parsgd.kernels.intrinsics import like
+from parsgd.kernels.parts import pack
 from parsgd.kernels.rows import DenseRows
+from parsgd.models import Data, Loss
 from parsgd.models.batch_model import Batch, BatchModel
-from parsgd.problem.compiled.objective import Objective
-from parsgd.problem.python.calls import MakeBatch, naming_the_users_line
+from parsgd.problem.memo import Memo
+from parsgd.problem.python.calls import naming_the_users_line
+from parsgd.problem.rows.arrays import RowArrays
 
 
 class RowForm(NamedTuple):
@@ -24,19 +28,13 @@ class RowForm(NamedTuple):
         X = X.astype(np.int64 if self.integers else dtype, copy=False)
         return X.reshape(-1, *self.shape) if self.shape else X
 
-    def features(self, objective: Objective, rows: Array, dtype: Any) -> Any:
-        X, n, width = objective.data.X, objective.y.size, objective.data.features
-        if isinstance(X, DenseRows):
-            return self.restore(X.values.reshape(n, width).take(rows, 0), dtype)
+    def features(self, data: Data, count: int, rows: Array, dtype: Any) -> Any:
+        """Some of `count` prepared rows."""
+        if isinstance(data.X, DenseRows):
+            return self.restore(data.X.values.reshape(count, data.features).take(rows, 0), dtype)
         from parsgd.data.matrix import to_scipy
 
-        return to_scipy(X, n, width, rows.astype(np.int64)).astype(dtype)
-
-    def batches_of(self, objective: Objective) -> MakeBatch:
-        return _ArrayBatches(self, objective)
-
-    def adds_up(self) -> bool:
-        return True
+        return to_scipy(data.X, count, data.features, rows.astype(np.int64)).astype(dtype)
 
 
 @kernel
@@ -69,24 +67,30 @@ def _checked_scores(scores: Any, rows: int, outputs: int, dtype: Any) -> Array:
     return found.reshape(rows, outputs)
 
 
-class _ArrayBatches:
-    def __init__(self, form: RowForm, objective: Objective) -> None:
-        self._form, self._objective = form, objective
-        self._losses: dict[Any, Any] = {}
+class ArrayFeed:
+    """A `Feed`."""
 
-    def __call__(self, rows: Array, dtype: Any, seed: int, training: bool, out: Any) -> Batch:
-        objective = self._objective
-        y, weight = objective.y[rows], objective.sample_weight
-        weight = weight[rows] if weight.size else weight
+    adds_up = True
+
+    def __init__(self, form: RowForm, arrays: RowArrays, loss: Loss) -> None:
+        self._form, self._arrays, self._loss = form, arrays, loss
+        self.count, self._kernels = arrays.y.size, Memo()
+
+    def batch(self, rows: Array, dtype: Any, seed: int, training: bool, out: Any) -> Batch:
+        data, y, weight, _ = self._arrays
+        y, weight = y[rows], weight[rows] if weight.size else weight
 
         def loss(scores: Any) -> tuple[float, Array]:
-            slopes = _checked_scores(scores, y.size, objective.data.outputs, dtype)
-            if (found := self._losses.get(slopes.dtype)) is None:
-                with pointing_at_users_line():
-                    found = bound(_mean_loss, objective.loss, later=(slopes, y, weight))
-                self._losses[slopes.dtype] = found
-            return found(slopes, y, weight), slopes.reshape(np.shape(scores))
+            slopes = _checked_scores(scores, y.size, data.outputs, dtype)
+            return self._mean_loss(slopes, y, weight), slopes.reshape(np.shape(scores))
 
-        targets = y.astype(np.int64 if objective.data.outputs > 1 else dtype)
-        X = self._form.features(objective, rows, dtype)
+        targets = y.astype(np.int64 if data.outputs > 1 else dtype)
+        X = self._form.features(data, self.count, rows, dtype)
         return Batch(X, targets, weight if weight.size else None, int(seed), training, out, loss)
+
+    def _mean_loss(self, scores: Array, y: Array, weight: Array) -> float:
+        def compiled() -> Callable[..., float]:
+            with pointing_at_users_line():
+                return bound(_mean_loss, pack(self._loss, y.dtype), later=(scores, y, weight))
+
+        return self._kernels.answer(scores.dtype, compiled)(scores, y, weight)

@@ -1,130 +1,52 @@
 """The mean of the user's own loss over the items of a PyTorch data set."""
 
+import collections
+import contextlib
 import copy
-import dataclasses
 import functools
-import hashlib
 import math
-import pickle
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from parsgd.data import labels as labelling
-from parsgd.data.matrix import Prepared
 from parsgd.errors import DataError, OptionError, ParsgdWarning, number_or_word
 from parsgd.kernels.compiler import Array
-from parsgd.kernels.rows import DenseRows
 from parsgd.kernels.sampling import MAX_ROWS
-from parsgd.models import Data, Torch
-from parsgd.models.losses import Squared
-from parsgd.models.pytorch import doubts
-from parsgd.models.pytorch.copying import pickled, tensors_in
+from parsgd.models import Loss, Torch
+from parsgd.models.base import Layout
+from parsgd.models.batch_model import Mean, weighted_mean
+from parsgd.models.losses import BestConstant
+from parsgd.models.pytorch.doubts import about_modes
+from parsgd.models.pytorch.forward import ItemBatch, mean_of
 from parsgd.models.pytorch.library import load_torch, seed_everything
-from parsgd.models.pytorch.state import as_array
-from parsgd.models.pytorch.working_copy import ItemBatch
-from parsgd.problem.compiled.objective import Objective
-from parsgd.problem.python.calls import MakeBatch, naming_the_users_line
+from parsgd.models.pytorch.state import as_vector
+from parsgd.problem.memo import Memo
+from parsgd.problem.penalty import Penalty
+from parsgd.problem.python import doubts
+from parsgd.problem.python.calls import naming_the_users_line
+from parsgd.problem.python.items import Items
 from parsgd.problem.python.risk import BatchRisk
+from parsgd.problem.python.source import PythonBatches
+from parsgd.problem.ranks import Spread
+from parsgd.problem.risk import once_per_risk
+from parsgd.problem.usage import require_room
 from parsgd.support.machine import require_memory
 
 _IDENTIFYING_ITEMS = 256
-_BYTES_PER_ITEM = 24  # for its place in the shards and in the engine's arrays
+_BYTES_PER_ITEM = 24  # for its place in the shards
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Items:
-    """A `BatchFeed` that fetches its items at each visit."""
-
-    dataset: Any
-    loss: Callable[[Any, Any], Any]
-    collate: Callable[[list[Any]], Any] | None = None
-
-    def __post_init__(self) -> None:
-        torch, kind = load_torch(), type(self.dataset)
-        if isinstance(self.dataset, torch.utils.data.DataLoader):
-            raise OptionError(
-                "give loader.dataset, not the DataLoader: the strategy makes the batches"
-            )
-        is_stream = isinstance(self.dataset, torch.utils.data.IterableDataset)
-        if is_stream or not hasattr(kind, "__len__") or not hasattr(kind, "__getitem__"):
-            raise OptionError(
-                f"a data set needs a length and items by number, unlike {kind.__name__}"
-            )
-        if isinstance(self.dataset, tuple) and all(hasattr(x, "shape") for x in self.dataset):
-            raise OptionError("a tuple of arrays is not a data set; wrap it in a TensorDataset")
-        if not 0 < len(self.dataset) <= MAX_ROWS:
-            raise DataError(
-                f"a data set has {len(self.dataset):,} items; it needs 1 to {MAX_ROWS:,}"
-            )
-        if not callable(self.loss) or type(self.loss).__module__ == "torch.nn.modules.loss":
-            raise OptionError(
-                "loss must be a function of the module and a batch, such as "
-                "lambda module, batch: F.cross_entropy(module(batch[0]), batch[1]), "
-                f"not {self.loss!r}"
-            )
-        if self.collate is not None and not callable(self.collate):
-            raise OptionError(
-                f"collate must be a function of a list of items, not {self.collate!r}"
-            )
-
-    def __reduce__(self) -> Any:
-        return _unpickled, (pickled((self.dataset, self.loss, self.collate)),)
-
-    def like(self, dataset: Any) -> "Items | None":
-        return None if dataset is None else dataclasses.replace(self, dataset=dataset)
-
-    def subset(self, rows: Array) -> Any:
-        return load_torch().utils.data.Subset(self.dataset, rows.tolist())
-
-    def sample(self, count: int) -> Array:
-        """So many item numbers, which are always the same."""
-        if count >= len(self.dataset):
-            return np.arange(len(self.dataset))
-        return np.random.default_rng(0).choice(len(self.dataset), count, False)
-
-    def fetch(self, rows: Array) -> Any:
-        """As a `DataLoader` does it."""
-        numbers = rows.tolist()
-        if together := getattr(self.dataset, "__getitems__", None):
-            items = together(numbers)
-        else:
-            items = [self.dataset[number] for number in numbers]
-        return (self.collate or load_torch().utils.data.default_collate)(items)
-
-    def batches_of(self, objective: Objective) -> MakeBatch:
-        def batch(rows: Array, dtype: Any, seed: int, training: bool, out: Any) -> ItemBatch:
-            return ItemBatch(functools.partial(self.fetch, rows), self.loss, seed, training, out)
-
-        return batch
-
-    def adds_up(self) -> bool:
-        return False  # the loss may be a mean over tokens, or compare the items with each other
-
-    def digest(self) -> Array:
-        """Of the length and of a sample of the items, since they may be many, or lie on disk."""
-        seed_everything(0)
-        batch = self.fetch(self.sample(_IDENTIFYING_ITEMS))
-        digest = hashlib.sha256(str(len(self.dataset)).encode())
-        for tensor in tensors_in(dict(batch) if isinstance(batch, Mapping) else batch):
-            digest.update(as_array(tensor).tobytes())
-        return np.frombuffer(digest.digest(), np.uint8)
-
-
-def _unpickled(payload: bytes) -> Items:
-    return Items(*pickle.loads(payload))
+class OwnLoss(Loss):
+    """What a strategy is told of the user's function: no more than it may assume of any loss."""
 
 
 class DatasetRisk(BatchRisk):
-    """The engine only draws the items' numbers, so its rows have no features, and no real loss."""
-
-    has_targets = False
     evaluated_rows = 64  # an item may be a long sequence
 
     model: Torch
-    feed: Items
 
     def __init__(
         self,
@@ -140,25 +62,38 @@ class DatasetRisk(BatchRisk):
             raise OptionError(f"metrics must be a function that returns a dict, not {metrics!r}")
         if metrics is not None and test is None:
             raise OptionError("metrics are worked out on the test data, so give `test` too")
-        self.feed, self.test, self.metrics = items, test, metrics
+        require_memory(items.count * _BYTES_PER_ITEM, f"{items.count:,} items")
+        self.model, self.loss, self.memo = model, OwnLoss(), Memo()
+        self.items, self.test, self.metrics = items, test, metrics
         self.evaluate = MAX_ROWS if evaluate == "all" else int(evaluate)
-        count, none = len(items.dataset), np.zeros(0, model.precision)
-        require_memory(count * _BYTES_PER_ITEM, f"{count:,} items")
-        self._labels, self.classes = _encoded(labels, count)
-        rows = DenseRows(none, np.uint64(0))
-        prepared = Prepared(rows, np.zeros(0, np.uint32), np.arange(0), np.broadcast_to(0.0, count))
-        targets = np.zeros(count, none.dtype)
-        super().__init__(model, Squared(), Data(rows, 0, 1, True), prepared, targets, none)
+        self.count, self.spread, self.dtype = items.count, Spread(), np.dtype(model.precision)
+        self.size = require_room(model.weights)
+        self._labels, self.classes = _encoded(labels, items.count)
+        self._use_every_weight()
+        self._check()
 
     @property
-    def has_values(self) -> bool:
-        return False
+    def feed(self) -> Items:
+        return self.items
 
-    def matrix(self, pick: Array | None = None) -> Any:
-        raise OptionError("this needs rows of features, but the problem has a PyTorch data set")
+    @property
+    def layout(self) -> Layout:
+        return self.model.layout
 
-    def scores(self, w: Array, data: Data, rows: int) -> Iterator[tuple[slice, Array]]:
-        raise OptionError("only the user's own loss reads this module's output")
+    def initial(self, seed: int) -> Array:
+        return as_vector(self.model.module)
+
+    def parts(self, w: Array) -> dict[str, Array]:
+        return {"weights": w}
+
+    def penalty(self, l2: float, l1: float) -> Penalty:
+        return Penalty(l2, 0, l1, exempt=self.model.unpenalised_stretches)
+
+    def best_constant(self) -> BestConstant:
+        return BestConstant(np.zeros(0), np.nan)
+
+    def source(self) -> PythonBatches:
+        return self._source_from(self.items)
 
     def labels(self) -> Array:
         if self._labels is None:
@@ -168,29 +103,31 @@ class DatasetRisk(BatchRisk):
         return self._labels
 
     def judged_rows(self) -> Array:
-        return self.feed.sample(self.evaluate)
+        return self.items.sample(self.evaluate)
 
-    def sampled_rows(self, least: int = 0) -> Array:
-        return super().sampled_rows()[: max(self.evaluate, self.evaluated_rows)]
+    def drawn_rows(self) -> Array:
+        return super().drawn_rows()[: max(self.evaluate, self.evaluated_rows)]
 
     def identity(self) -> list[Array]:
         with self.in_use(), naming_the_users_line("the data set"):
-            digests = [items.digest() for items in (self.feed, self.test) if items]
-        return [
-            *digests,
-            np.array([self.evaluate]),
-            np.zeros(0) if self._labels is None else self._labels,
-        ]
+            digests = [each.digest(_IDENTIFYING_ITEMS) for each in (self.items, self.test) if each]
+        labels = np.zeros(0) if self._labels is None else self._labels
+        return [*digests, np.array([self.evaluate]), labels]
 
     def code(self) -> tuple[Any, ...]:
-        return self.model, self.feed, self.test, self.metrics
+        items, test = self.items, self.test and self.test.dataset
+        return self.model, items.dataset, items.loss, items.collate, test, self.metrics
 
-    def vet(self) -> None:
-        if "vetted" in self.derived:
-            return
+    def _enter(self, use: contextlib.ExitStack) -> None:
+        super()._enter(use)
+        for items in filter(None, (self.items, self.test)):
+            use.enter_context(items.in_use())
+
+    def _check(self) -> None:
+        """Mistakes are named at once, and not at the first run."""
         super().vet()
-        for doubt in doubts.about_modes(self.model.module):
-            warnings.warn(doubt, ParsgdWarning, stacklevel=3)
+        for doubt in about_modes(self.model.module):
+            warnings.warn(doubt, ParsgdWarning, stacklevel=4)
         if test := self.test:
             with self.in_use():
                 self.model.use_buffers({})
@@ -200,6 +137,13 @@ class DatasetRisk(BatchRisk):
                         "metrics calls your own module, which stays untrained; it must call the "
                         "module that it is given"
                     )
+
+    @once_per_risk
+    def vet(self) -> list[str]:
+        with self._calling(0), np.errstate(all="ignore"):
+            self.model.use_buffers({})
+            about_mean = doubts.about_the_mean(self.model, self.items, self.initial(0))
+            return about_mean + doubts.about_seeds(self.items)
 
     def own_metrics(self, w: Array) -> dict[str, float]:
         if self.test is None:
@@ -211,34 +155,39 @@ class DatasetRisk(BatchRisk):
             )
 
     def _metrics_on(self, w: Array, test: Items, rows: Array) -> dict[str, float]:
-        totals: dict[str, float] = {}
+        means: dict[str, list[Mean]] = collections.defaultdict(list)
         for seed, part in enumerate(self._in_parts(rows)):
-            with naming_the_users_line("the test", part.size), load_torch().no_grad():
-                seed_everything(seed)
-                batch = test.fetch(part)
-                # The loss may change its batch, as when it pops the labels.
-                fetch = functools.partial(copy.deepcopy, batch)
-                given = ItemBatch(fetch, test.loss, seed, False, None)
-                found = {"loss": self.model.loss(w, given)}
-                if self.metrics:
-                    found |= _checked(self.metrics(self.model.evaluating(w), batch))
-            if totals and totals.keys() != found.keys():
+            with naming_the_users_line("the test", part.size):
+                found = self._means_of_batch(w, test, part, seed)
+            if means and means.keys() != found.keys():
                 raise OptionError("metrics must return the same names for every batch")
-            totals = {name: totals.get(name, 0.0) + x * part.size for name, x in found.items()}
-        return {f"test_{name}": total / rows.size for name, total in totals.items()}
+            for name, mean in found.items():
+                means[name].append(mean)
+        return {f"test_{name}": weighted_mean(each) for name, each in means.items()}
+
+    def _means_of_batch(self, w: Array, test: Items, rows: Array, seed: int) -> dict[str, Mean]:
+        seed_everything(seed)
+        batch = test.fetch(rows, seed)
+        fetch = functools.partial(copy.deepcopy, batch)  # the loss may pop the labels, say
+        loss = self.model.evaluate(w, ItemBatch(fetch, rows.size, test.loss, seed, False, None))
+        found = {"loss": loss}
+        with load_torch().no_grad():
+            metrics = self.metrics(self.model.evaluating(w), batch) if self.metrics else {}
+        for name, answer in _checked(metrics).items():
+            _, mean = mean_of(f"the metric {name}", answer, rows.size)
+            is_empty = not loss.count and math.isnan(mean.value)
+            found[name] = loss if is_empty else mean
+        return found
 
 
-def _checked(metrics: Any) -> dict[str, float]:
+def _checked(metrics: Any) -> Mapping[str, Any]:
     if not isinstance(metrics, Mapping) or not all(isinstance(name, str) for name in metrics):
         raise OptionError(f"metrics must return a dict of names and means, not {metrics!r}")
     if "loss" in metrics:
         raise OptionError(
             'test_loss is the problem\'s own loss, so give the metric "loss" another name'
         )
-    for name, value in metrics.items():
-        if math.prod(getattr(value, "shape", ())) != 1:
-            raise OptionError(f"the metric {name} must be one number, the batch's mean")
-    return {name: float(value) for name, value in metrics.items()}
+    return metrics
 
 
 def _encoded(given: Any, count: int) -> tuple[Array | None, Array | None]:

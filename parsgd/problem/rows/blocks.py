@@ -12,7 +12,7 @@ import numpy as np
 from parsgd.kernels.compiler import Array, kernel, u64
 from parsgd.kernels.memory import large_zeros
 from parsgd.kernels.rows import PairRows
-from parsgd.problem.compiled.objective import Objective
+from parsgd.problem.rows.arrays import RowArrays
 from parsgd.support.threads import in_parts, parts_for
 
 _BLOCK_BYTES = 1 << 19  # of factors; half of a core's own cache
@@ -20,12 +20,12 @@ _FEWEST_ROWS = 2048  # in a block
 _NEIGHBOURS = 8  # ids that stay in one bin, because their factors share cache lines
 
 
-def bins_for(objective: Objective, weights: int) -> int:
+def bins_for(arrays: RowArrays, weights: int) -> int:
     """The number of bins on each side. It is 1 if there is nothing to gain."""
-    if not isinstance(objective.data.X, PairRows):
+    if not isinstance(arrays.data.X, PairRows):
         return 1
-    wanted = weights * objective.y.itemsize // _BLOCK_BYTES
-    bins = min(wanted, math.isqrt(objective.y.size // _FEWEST_ROWS), 255)
+    wanted = weights * arrays.y.itemsize // _BLOCK_BYTES
+    bins = min(wanted, math.isqrt(arrays.y.size // _FEWEST_ROWS), 255)
     return bins if bins >= 4 else 1
 
 
@@ -47,10 +47,10 @@ def _distribute(values: Array, width: int, blocks: Array, places: Array, out: Ar
             out[u64(2) * place + u64(1)] = values[u64(2) * i + u64(1)]
 
 
-def in_blocks(objective: Objective, bins: int) -> Objective:
+def in_blocks(arrays: RowArrays, bins: int) -> RowArrays:
     """The same rows, sorted by block. This is a counting sort."""
-    rows, pairs = objective.y.size, objective.data.X.columns
-    bin_of = (np.arange(objective.data.features) // _NEIGHBOURS % bins).astype(np.uint8)
+    rows, pairs = arrays.y.size, arrays.data.X.columns
+    bin_of = (np.arange(arrays.data.features) // _NEIGHBOURS % bins).astype(np.uint8)
     blocks, parts = np.empty(rows, np.uint16), parts_for(rows, 16)
 
     def count(first: int, last: int) -> tuple[int, Array]:
@@ -69,12 +69,7 @@ def in_blocks(objective: Objective, bins: int) -> Objective:
             own = values[width * first : width * last]
             _distribute(own, width, blocks[first:last], places[first].copy(), out)
 
-        if width:
-            in_parts(part, rows, parts)
+        in_parts(part, rows, parts)
         return out
 
-    data = objective.data._replace(X=objective.data.X._replace(columns=sort(pairs)))
-    by_row = {
-        name: sort(getattr(objective, name)) for name in ("y", "sample_weight", "row_squares")
-    }
-    return objective._replace(data=data, **by_row)
+    return arrays.reordered(arrays.data.X._replace(columns=sort(pairs)), sort)

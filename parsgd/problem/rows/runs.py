@@ -13,8 +13,8 @@ from parsgd.kernels.compiler import Array, kernel, u64
 from parsgd.kernels.memory import large_zeros
 from parsgd.kernels.rows import DenseRows, PairRows
 from parsgd.kernels.sampling import RUN, Sampler, draw_rows
-from parsgd.problem.compiled.objective import Objective
-from parsgd.problem.risk import Risk, once_per_risk
+from parsgd.problem.rows.arrays import RowArrays
+from parsgd.problem.rows.training import TrainingRows
 from parsgd.support import machine
 from parsgd.support.threads import in_parts, parts_for
 
@@ -23,30 +23,29 @@ _SAMPLED_RUNS, _SKETCHES = 256, 32
 _MOST_INFLATION = 1.25  # of the variance of a run's sum, over that of unrelated rows
 
 
-def data_bytes(risk: Risk) -> int:
-    return sum(part.nbytes for part in risk.data.X)
+def data_bytes(rows: TrainingRows) -> int:
+    return sum(part.nbytes for part in rows.data.X)
 
 
-def outgrows_cache(risk: Risk) -> bool:
-    return data_bytes(risk) > _CACHE_BYTES and not isinstance(risk.data.X, PairRows)
+def outgrows_cache(rows: TrainingRows) -> bool:
+    return data_bytes(rows) > _CACHE_BYTES and not isinstance(rows.data.X, PairRows)
 
 
-@once_per_risk
-def has_related_neighbours(risk: Risk) -> bool:
+def has_related_neighbours(rows: TrainingRows) -> bool:
     """Whether the sum over a run varies more than that over as many unrelated rows would.
 
     That is measured for the labels, the sample weights, the features, and the features times the
     labels. The features are first projected on a few random directions.
     """
-    y, weights = risk.objective.y, risk.objective.sample_weight
+    y, weights = rows.y, rows.sample_weight
     whole = y.size // RUN * RUN
     if whole < RUN * _SAMPLED_RUNS:  # too few to tell, and a copy costs nothing
         return True
     rng = np.random.default_rng(0)
     runs = rng.choice(whole // RUN, _SAMPLED_RUNS, replace=False)
-    rows = (RUN * runs[:, None] + np.arange(RUN)).ravel()
-    features = _sketched(risk.matrix(rows))
-    signed = (features - features.mean(0)) * (y[rows] - y[rows].mean())[:, None]
+    picked = (RUN * runs[:, None] + np.arange(RUN)).ravel()
+    features = _sketched(rows.matrix(picked))
+    signed = (features - features.mean(0)) * (y[picked] - y[picked].mean())[:, None]
     by_row = [column[:whole, None] for column in (y, weights) if column.size]
     return any(_inflation(values) > _MOST_INFLATION for values in [*by_row, features, signed])
 
@@ -67,8 +66,8 @@ def _inflation(values: Array) -> float:
     return RUN * float(means.var(0).sum()) / spread if spread > 0 else 0.0
 
 
-def has_room_for_copy(risk: Risk) -> bool:
-    return "runs" in risk.derived or 2 * data_bytes(risk) < machine.available_memory()
+def has_room_for_copy(rows: TrainingRows) -> bool:
+    return "runs" in rows.store.copies or 2 * data_bytes(rows) < machine.available_memory()
 
 
 def shuffled_order(rows: int) -> Array:
@@ -85,8 +84,8 @@ def _gather(values: Array, starts: Array, order: Array, new_starts: Array, out: 
             out[target + p] = values[source + p]
 
 
-def shuffled_copy(objective: Objective) -> Objective:
-    X, order = objective.data.X, shuffled_order(objective.y.size)
+def shuffled_copy(arrays: RowArrays) -> RowArrays:
+    X, order = arrays.data.X, shuffled_order(arrays.y.size)
     machine.require_memory(sum(part.nbytes for part in X), "a shuffled copy of X")
     if hasattr(X, "starts"):
         starts = X.starts
@@ -108,6 +107,4 @@ def shuffled_copy(objective: Objective) -> Objective:
         name: gathered(getattr(X, name)) for name in X._fields if name in ("values", "columns")
     }
     X = X._replace(**parts | ({"starts": new_starts} if hasattr(X, "starts") else {}))
-    by_row = {name: getattr(objective, name) for name in ("y", "sample_weight", "row_squares")}
-    by_row = {name: values[order] if values.size else values for name, values in by_row.items()}
-    return objective._replace(data=objective.data._replace(X=X), **by_row)
+    return arrays.reordered(X, lambda values: values[order])

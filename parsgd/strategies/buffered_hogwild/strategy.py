@@ -74,14 +74,20 @@ class BufferedHogwild(SampleStrategy):
             )
         if facts.workers == 1:
             settings: dict[str, Any] = {"period": facts.rows, "hot_weights": 0}
-            return Plan(curvature.step(), settings=settings, access=Access(scalable=True))
+            return Plan(
+                curvature.step(),
+                settings=settings,
+                access=Access(scalable=True, uses_row_numbers=False),
+            )
         period = periods.chosen(self.period, buffering.automatic_period(facts))
         hot = count_hot_weights(facts, period)
         joint = buffering.joint_curvature(facts, curvature)
         settings = {"period": period, "hot_weights": hot, "curvature": joint}
         if not hot:  # then this is plain Hogwild
             step = curvature.step(staleness=facts.workers - 1)
-            return Plan(step, settings=settings, access=Access(scalable=True))
+            return Plan(
+                step, settings=settings, access=Access(scalable=True, uses_row_numbers=False)
+            )
         return Plan(
             step=buffering.first_step(period, facts, curvature),
             settings=settings,
@@ -95,6 +101,6 @@ class BufferedHogwild(SampleStrategy):
             # A merge allows for the scale only to first order, which is enough while the penalty
             # does little between two merges. A private copy also feels all workers' penalties, but
             # only its own gradients, and with more than three workers that biases it.
-            access=Access(scalable=facts.workers <= 3),
+            access=Access(scalable=facts.workers <= 3, uses_row_numbers=False),
             scalable_below=0.05 / (period * facts.workers),
         )

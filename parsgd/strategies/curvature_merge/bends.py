@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from parsgd.kernels.compiler import Array, Index, Real, methods, u64
-from parsgd.kernels.intrinsics import like
-from parsgd.models.losses import Logistic, Loss, Softmax
+from parsgd.models.losses import Loss
 from parsgd.problem.compiled.objective import Objective
 
 
@@ -20,7 +19,7 @@ class _Sums(NamedTuple):
 
 
 @methods
-class Bends(_Sums):
+class BendSums(_Sums):
     """Takes the loss at its largest curvature, which is exact for the squared loss."""
 
     def add(self, objective: Objective, i: Index, length: Real, score: Real, slopes: Array) -> None:
@@ -32,13 +31,13 @@ class Bends(_Sums):
 
 
 @methods
-class _FromProbabilities(Bends):
+class _FromSlopes(BendSums):
     def add(self, objective: Objective, i: Index, length: Real, score: Real, slopes: Array) -> None:
         weight = objective.weight(i)
         for output in range(u64(objective.data.outputs)):
             size = abs(slopes[output])
-            if size != 0:  # it is the weight times a probability p, and this is p·(1 − p)
-                self.sums[output] += length * size * (like(size, 1) - size / weight)
+            if size != 0:
+                self.sums[output] += length * objective.loss.bend_of_slope(size, weight)
 
     def total(self, loss: Loss, rows: float, sums: list[float]) -> float:
         # Softmax has no curvature along the sum of the scores, so the other directions share it.
@@ -46,7 +45,7 @@ class _FromProbabilities(Bends):
 
 
 @methods
-class _AcrossCorners(Bends):
+class _AcrossCorners(BendSums):
     """A corner bends the mean loss as much as the scores crowd around it.
 
     So a row counts by how much its slope rises over one unit of the score, the hinge's margin.
@@ -63,8 +62,8 @@ class _AcrossCorners(Bends):
         return max(sums[0], loss.curvature)
 
 
-def bends_for(objective: Objective, loss: Loss) -> Bends:
+def bends_for(objective: Objective, loss: Loss) -> BendSums:
     outputs = objective.data.outputs
-    kind = Bends if loss.smooth or outputs > 1 else _AcrossCorners
-    kind = _FromProbabilities if type(loss) in (Logistic, Softmax) else kind
+    kind = BendSums if loss.smooth or outputs > 1 else _AcrossCorners
+    kind = _FromSlopes if loss.has("bend_of_slope") else kind
     return kind(np.zeros(outputs), np.zeros(1, objective.y.dtype))

@@ -8,7 +8,7 @@ from parsgd.kernels.compiler import Array, Index, Real, inline, kernel, methods,
 from parsgd.kernels.intrinsics import like
 from parsgd.kernels.locks import burn
 from parsgd.models.layer import add_scaled, dot
-from parsgd.strategies.curvature_merge.bends import Bends
+from parsgd.strategies.curvature_merge.bends import BendSums
 from parsgd.strategies.dual_ascent.step import AddRow
 
 STEP, TAKEN = 0, 1
@@ -19,7 +19,7 @@ class Local(NamedTuple):
     """What a worker's local steps need in one round."""
 
     numbers: Array  # the STEP, and the sum of the steps that it has TAKEN in the round
-    bends: Bends
+    bends: BendSums
     pull: Array  # the gradient of the penalty, and SAGA's mean gradient, at the last merge
     even_l2: float  # if the pull is just l2 times the weights, then that l2; or else -1
     spare: Array
@@ -77,7 +77,7 @@ class Span(NamedTuple):
 
 
 @methods
-class Merge(NamedTuple):
+class Combination(NamedTuple):
     spectrum: Spectrum
     workers: int
     w: Array
@@ -160,7 +160,7 @@ def _copy(source: Array, target: Array, first: Index, last: Index) -> None:
 
 
 @kernel
-def find_move(merge: Merge, total: Array, span: Span) -> tuple[float, float]:
+def find_move(merge: Combination, total: Array, span: Span) -> tuple[float, float]:
     """Leave the move of the frequent weights in `w`.
 
     Returns how fast the objective now falls along the last move, and along this one.
@@ -175,18 +175,18 @@ def find_move(merge: Merge, total: Array, span: Span) -> tuple[float, float]:
 
 
 @kernel
-def along_last_move(merge: Merge, change: Array) -> float:
+def along_last_move(merge: Combination, change: Array) -> float:
     return dot(change, 0, merge.last_move, 0, merge.last_move.size)
 
 
 @kernel
-def make_move(merge: Merge) -> None:
+def make_move(merge: Combination) -> None:
     _copy(merge.w, merge.last_move, 0, merge.last_move.size)
     merge.move(0, merge.last_move.size)
 
 
 @kernel
-def merge_rare(merge: Merge, total: Array, span: Span) -> None:
+def merge_rare(merge: Combination, total: Array, span: Span) -> None:
     """The other weights have no part in the directions. They go in tiles that stay in the cache."""
     for first in range(merge.last_move.size, merge.w.size, _TILE):
         last = min(first + _TILE, merge.w.size)

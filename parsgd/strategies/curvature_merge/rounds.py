@@ -1,5 +1,6 @@
 """One worker's rounds under `CurvatureMerge`: their steps, their messages and their safeguard."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -12,8 +13,8 @@ from parsgd.strategies.curvature_merge.bends import bends_for
 from parsgd.strategies.curvature_merge.kernels import (
     STEP,
     TAKEN,
+    Combination,
     Local,
-    Merge,
     Span,
     along_last_move,
     bare_steps,
@@ -30,6 +31,25 @@ _RELAXING = 0.9  # what is left of the caution after a round that went well
 _PASSES = 8  # over the weights, in one round
 
 
+@dataclasses.dataclass
+class _Kept:
+    """From one round to the next. The arrays are those of the `Combination`."""
+
+    base: Array
+    pull: Array
+    last_move: Array
+    before: Array
+    after: Array
+    done: int = 0  # local steps
+    rows_before: int = 0
+    rare_steps: float = 0.0  # this and the next add up until the rare weights are merged
+    rare_stiffness: float = 0.0
+    caution: float = 1.0  # a factor on A, which takes the merge towards the mean
+    last_slope: float = 0.0  # along the last move, before it was made; 0 if it needs no check
+    usual_slope: float = 0.0
+    taken_back: int = 0
+
+
 class Rounds:
     """Calling it takes the local steps. Every worker works out the same merge from the sum."""
 
@@ -41,7 +61,7 @@ class Rounds:
         self._numbers, self._bends = np.zeros(2), bends_for(task.objective, job.loss)
         self._row_length = job.work_per_row / outputs or 1.0
         along = np.zeros((outputs, len(spectrum.directions)), job.dtype)
-        self._merge = merge = Merge(
+        self._merge = merge = Combination(
             spectrum=spectrum,
             workers=job.workers,
             w=task.w,
@@ -60,13 +80,8 @@ class Rounds:
         self._along_last_move = bound(along_last_move, merge, later=(merge.base,))
         self._make_move = bound(make_move, merge)
         self._merge_rare = bound(merge_rare, merge, later=(merge.base, Span()))
-        self._frequent, self._rare = frequent, Span()
-        self._done = self._rows_before = self._size = 0
-        self._round_step = 0.0
-        self._caution = 1.0  # a factor on A, which takes the merge towards the mean
-        self._last_slope = 0.0  # along the last move, before it was made; 0 if it needs no check
-        self._usual_slope = 0.0
-        self.taken_back = 0
+        self._frequent, self._size, self._round_step = frequent, 0, 0.0
+        self.kept = _Kept(merge.base, merge.pull, merge.last_move, merge.before, merge.after)
 
     def __call__(self) -> None:
         self._steps()
@@ -74,7 +89,7 @@ class Rounds:
     def begin(self) -> int:
         """Set the next round's step size, and return its number of local steps."""
         job, per_epoch = self._job, self._job.shards.visits(0)
-        epoch, first = divmod(self._done, per_epoch)
+        epoch, first = divmod(self.kept.done, per_epoch)
         # The run may end within this epoch, and that end is then treated like the epoch's.
         end = min(per_epoch, -(-(job.samples - epoch * job.rows) // job.workers))
         count = min(job.plan.local_steps or end, end - first)
@@ -83,7 +98,7 @@ class Rounds:
         self._round_step = job.step_at(min(int((epoch + middle) * job.rows), job.samples - 1))
         self._numbers[STEP], self._numbers[TAKEN] = self._round_step * self._importance, 0
         self._size = job.size if first + count == end else self._frequent
-        self._done += count
+        self.kept.done += count
         return count
 
     def changes(self) -> Array:
@@ -91,27 +106,28 @@ class Rounds:
         merge, size, bends = self._merge, self._size, self._bends.sums
         message = np.empty(size + 3 + bends.size, merge.w.dtype)
         np.subtract(merge.w[:size], merge.base[:size], out=message[:size])
-        message[size] = self._importance * (self._budget[NEXT] - self._rows_before)
+        message[size] = self._importance * (self._budget[NEXT] - self.kept.rows_before)
         along = self._along_last_move(message)
         message[size + 1 : size + 3] = along, along * along
         message[size + 3 :] = self._importance / self._row_length * bends
-        self._rows_before, bends[:] = int(self._budget[NEXT]), 0
+        self.kept.rows_before, bends[:] = int(self._budget[NEXT]), 0
         return message
 
     def merge(self, total: Array) -> int:
         """Set the weights from the sum of all messages. Returns the numbers that it went over."""
         merge, size, step = self._merge, self._size, self._round_step
         rows, along, squares, *bends = total[size:].tolist()
-        stiffness = step * self._bends.total(self._job.loss, rows, bends) * self._caution
+        stiffness = step * self._bends.total(self._job.loss, rows, bends) * self.kept.caution
         span = Span(step * rows, stiffness, -1 / (step * self._job.rows) if step else 0.0)
         if step:  # a schedule may reach 0, and then nothing has moved
             self._merge_frequent(total, span, self._standard_error(along, squares) / span.steps)
-        self._rare = Span(
-            self._rare.steps + span.steps, self._rare.stiffness + stiffness, span.to_mean
-        )
+        self.kept.rare_steps += span.steps
+        self.kept.rare_stiffness += stiffness
         if size > self._frequent:
-            self._merge_rare(total, self._rare)
-            self._rare = Span()
+            self._merge_rare(
+                total, Span(self.kept.rare_steps, self.kept.rare_stiffness, span.to_mean)
+            )
+            self.kept.rare_steps = self.kept.rare_stiffness = 0.0
         return _PASSES * size + 4 * merge.before.size * merge.head.size
 
     def _standard_error(self, total: float, squares: float) -> float:
@@ -128,15 +144,17 @@ class Rounds:
         along_last, slope = self._find_move(total, span)
         rise = -along_last - _STANDARD_ERRORS * noise
         overshoot = 0.0
-        if self._last_slope > 0:  # after a move that was short by chance, noise would decide
-            overshoot = rise / max(self._last_slope, self._usual_slope)
-        self._last_slope = slope
-        self._usual_slope += (min(slope, 2 * self._usual_slope or slope) - self._usual_slope) / 4
+        if self.kept.last_slope > 0:  # after a move that was short by chance, noise would decide
+            overshoot = rise / max(self.kept.last_slope, self.kept.usual_slope)
+        self.kept.last_slope = slope
+        self.kept.usual_slope += (
+            min(slope, 2 * self.kept.usual_slope or slope) - self.kept.usual_slope
+        ) / 4
         if overshoot > 1:  # go back to the lowest point along the last move, in place of this one
             self._merge.w[: self._frequent] = -overshoot / (1 + overshoot) * self._merge.last_move
-            self._last_slope, self.taken_back = 0.0, self.taken_back + 1
+            self.kept.last_slope, self.kept.taken_back = 0.0, self.kept.taken_back + 1
         if overshoot > _WARY_FROM:
-            self._caution = min(self._caution * (1 + overshoot), 1e6)
+            self.kept.caution = min(self.kept.caution * (1 + overshoot), 1e6)
         else:
-            self._caution = max(1.0, self._caution * _RELAXING)
+            self.kept.caution = max(1.0, self.kept.caution * _RELAXING)
         self._make_move()

@@ -1,14 +1,15 @@
 import functools
 
 from parsgd.engine.facts import Curvature, Facts
-from parsgd.engine.plan import Plan
+from parsgd.engine.plan import Access, Plan
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
 from parsgd.errors import OptionError
-from parsgd.models.linear import Linear, Multinomial
 from parsgd.rules import SAGA, SGD
 from parsgd.steps import periods
+from parsgd.strategies.curvature_merge.periods import frequent_weights, stable_steps
 from parsgd.strategies.curvature_merge.rounds import Rounds
+from parsgd.strategies.keeping import keep_in
 from parsgd.support.arguments import argument, whole, whole_or
 
 
@@ -31,17 +32,18 @@ class CurvatureMerge(RoundStrategy):
 
     async def work(self, worker: Worker) -> None:
         rounds: Rounds = worker.local_loop
+        keep_in(worker.state, rounds.kept)
         while not worker.finished:
             await worker.train(rounds.begin())
             total = await worker.sum(rounds.changes())
             worker.spend(rounds.merge(total))
-        worker.reported["rounds_taken_back"] = rounds.taken_back
+        worker.reported["rounds_taken_back"] = rounds.kept.taken_back
 
     def plan(self, facts: Facts, curvature: Curvature) -> Plan:
         self._check(facts)
         spectrum, step = curvature.spectrum(self.rank), curvature.step()
-        frequent = periods.frequent_weights(step, spectrum, facts)
-        automatic = periods.stable_steps(step, spectrum, facts)
+        frequent = frequent_weights(step, spectrum, facts)
+        automatic = stable_steps(step, spectrum, facts)
         steps = periods.chosen(self.local_steps, automatic)
         return Plan(
             step=step,
@@ -49,12 +51,13 @@ class CurvatureMerge(RoundStrategy):
             settings={"directions": len(spectrum.directions), "frequent_weights": frequent},
             extra_bytes=2 * facts.workers * facts.dtype.itemsize,
             local_loop=functools.partial(Rounds, spectrum, frequent),
+            access=Access(uses_row_numbers=False),
             penalty_form="at the merge",
-            numbers_per_row=facts.arrays.objective.data.outputs if self.rule == SAGA() else 0,
+            numbers_per_row=facts.source.objective.data.outputs if self.rule == SAGA() else 0,
         )
 
     def _check(self, facts: Facts) -> None:
-        if type(facts.model) not in (Linear, Multinomial):
+        if not facts.model.is_plain:
             raise OptionError("CurvatureMerge needs the linear model; use Synchronous or Hogwild")
         if self.rule not in (SGD(), SAGA()):
             raise OptionError(f"CurvatureMerge has its own update, SGD or SAGA, not {self.rule!r}")

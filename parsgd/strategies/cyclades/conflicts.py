@@ -115,7 +115,7 @@ def first_groups(facts: Facts, batch_size: int) -> Array:
     """The sizes of the groups in the first batch of shuffled rows."""
     rows = np.empty(batch_size, np.uint32)
     draw_rows(Sampler.create(facts.rows, facts.seed, 0, "reshuffle"), 0, rows)
-    w, scratch = np.zeros(facts.size, facts.dtype), np.zeros(facts.row_scratch_size, facts.dtype)
+    w, scratch = np.zeros(facts.size, facts.dtype), np.zeros(facts.source.scratch_size, facts.dtype)
     conflicts = Conflicts.create(facts, batch_size, np.zeros)
-    _join_drawn_rows(_DrawnRows(facts.arrays.objective, rows, w, scratch), conflicts)
+    _join_drawn_rows(_DrawnRows(facts.source.objective, rows, w, scratch), conflicts)
     return conflicts.sizes[conflicts.sizes > 0]

@@ -81,7 +81,13 @@ class Cyclades(SampleStrategy):
         mean = float(groups.mean())
         return Plan(
             step=curvature.step(),
-            access=Access(locks_write=True, locks_read=True, scalable=True, same_rows=rows),
+            access=Access(
+                locks_write=True,
+                locks_read=True,
+                scalable=True,
+                same_rows=rows,
+                uses_row_numbers=False,
+            ),
             settings={"batch_size": size, "largest_group": largest, "mean_group": mean},
             extra_bytes=4 * planners,
         )

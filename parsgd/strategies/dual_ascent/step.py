@@ -15,12 +15,12 @@ from parsgd.problem.compiled.objective import Objective
 from parsgd.support.threads import in_parts, parts_for
 
 if TYPE_CHECKING:  # workers start sooner without SciPy
-    from parsgd.problem.risk import Risk
+    from parsgd.problem.compiled.risk import CompiledRisk
 
 
 @methods
 class AddRow(NamedTuple):
-    """Has a rule's interface. It adds a multiple of what a linear model writes, with no penalty."""
+    """A `Sink` that adds a multiple of what a linear model writes, with no penalty."""
 
     factor: Real
     intercept_factor: Real
@@ -120,19 +120,21 @@ def _add_rows(
     return total
 
 
-def dual_objective(risk: "Risk", l2: float, duals: Array) -> float:
+def dual_objective(risk: "CompiledRisk", l2: float, duals: Array) -> float:
     """It is never above the optimum.
 
     It is worked out afresh in float64, so that rounding in the run cannot flatter it.
     """
     objective, duals = risk.objective, duals.astype(np.float64).ravel()
-    if not risk.total(int(duals.any())):
+    if not risk.rows.total(int(duals.any())):
         return 0.0
-    if risk.data.intercept:
+    if risk.rows.data.intercept:
         # An unpenalised intercept demands a sum of 0. Shrinking the heavier side keeps each
         # variable within its bounds.
         weighted = duals * objective.sample_weight if objective.sample_weight.size else duals
-        up, down = (risk.total(float(np.maximum(sign * weighted, 0).sum())) for sign in (1, -1))
+        up, down = (
+            risk.rows.total(float(np.maximum(sign * weighted, 0).sum())) for sign in (1, -1)
+        )
         duals *= np.where(duals > 0, min(1, down / (up or 1)), min(1, up / (down or 1)))
 
     def part(first: int, last: int) -> Array:
@@ -141,5 +143,5 @@ def dual_objective(risk: "Risk", l2: float, duals: Array) -> float:
         return sums
 
     parts = parts_for(risk.entries, max(1, min(16, int(risk.entries) // (2 * risk.size))))
-    means = risk.total(sum(in_parts(part, duals.size, parts))) / risk.rows
+    means = risk.rows.total(sum(in_parts(part, duals.size, parts))) / risk.count
     return float(-means[0] - np.einsum("i,i", means[1:], means[1:]) / (2 * l2))

@@ -1,13 +1,11 @@
 from typing import ClassVar
 
 from parsgd.engine.facts import Curvature, Facts
-from parsgd.engine.plan import Plan
+from parsgd.engine.plan import Access, Plan
 from parsgd.engine.rounds.compression import Compressor, check_compressor
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
 from parsgd.errors import OptionError
-from parsgd.models.linear import Linear
-from parsgd.models.losses import Hinge, Logistic, Squared
 from parsgd.rules import SGD
 from parsgd.steps import periods
 from parsgd.strategies.dual_ascent.proximal import proximal_settings
@@ -36,16 +34,17 @@ class DualAscent(RoundStrategy):
     takes_step: ClassVar[bool] = False
 
     async def work(self, worker: Worker) -> None:
-        w, steps, rounds = worker.weights, worker.settings["local_steps"], 0
+        w, steps, state = worker.weights, worker.settings["local_steps"], worker.state
         rounds_per_epoch = max(1, round(worker.rows / worker.workers / steps))
         proximal_share = proximal_shares(worker.job)
         held = slice(proximal_share.size)  # the weights that have a centre
-        centre = w[held].copy()
+        centre = state.setdefault("centre", w[held].copy())
         while not worker.finished:
             before = w.copy() if self.compress else w[held].copy()
             await worker.train(1)  # a checkpoint that is due comes before the centre moves
-            if rounds % rounds_per_epoch == 0:
-                moved, centre = proximal_share * (before[held] - centre), before[held].copy()
+            if state.setdefault("rounds", 0) % rounds_per_epoch == 0:
+                moved = proximal_share * (before[held] - centre)
+                centre[:] = before[held]
                 w[held] += moved
                 before[held] += moved
             await worker.train(steps - 1)
@@ -53,7 +52,7 @@ class DualAscent(RoundStrategy):
                 w[:] = before + await worker.average(w - before, compressed=True)
             else:
                 await worker.average(w)
-            rounds += 1
+            state["rounds"] += 1
 
     def plan(self, facts: Facts, curvature: Curvature) -> Plan:
         self._check(facts)
@@ -66,12 +65,13 @@ class DualAscent(RoundStrategy):
             local_loop=dual_loop,
             penalty_form="in the dual",
             numbers_per_row=1,
+            access=Access(uses_row_numbers=False),
             lower_bound=dual_objective,
         )
 
     def _check(self, facts: Facts) -> None:
         saga = "use another strategy, such as Sequential(rule=SAGA())"
-        if type(facts.model) is not Linear or type(facts.loss) not in (Logistic, Hinge, Squared):
+        if not (facts.model.is_plain and facts.loss.has("dual_step")):
             raise OptionError(
                 f"DualAscent needs a linear model with the logistic, hinge or squared loss; {saga}"
             )

@@ -38,9 +38,10 @@ class Gossip(RoundStrategy):
     tracking: bool = argument(flag, default=False)
 
     async def work(self, worker: Worker) -> None:
-        graph, turn = graphs.graph_for(self.graph, worker.workers), 0
-        x, correction = worker.weights, np.zeros(worker.weights.size)
+        x, graph = worker.weights, graphs.graph_for(self.graph, worker.workers)
+        correction = worker.state.setdefault("correction", np.zeros(x.size if self.tracking else 0))
         while not worker.finished:
+            turn = worker.state.get("rounds", 0)
             if self.tracking:
                 # A worker's steps are scaled by its importance, which the correction is not.
                 before = x.copy()
@@ -51,7 +52,7 @@ class Gossip(RoundStrategy):
             else:
                 await worker.train(self.local_steps)
                 x[:] = await mix(worker, graph, turn, x)
-            turn += 1
+            worker.state["rounds"] = turn + 1
 
     def corrects_steps(self, job: Facts) -> bool:
         return self.tracking

@@ -65,8 +65,12 @@ async def conjugate_gradients(
 
 
 class SmoothSteps:
+    damping = 0.0
+
     async def find(self, hessian: Products, gradient: Array, w: Array, goal: Goal) -> Direction:
-        return (await conjugate_gradients(hessian, gradient, np.ones(w.size, bool), 0.0, goal))[0]
+        return (
+            await conjugate_gradients(hessian, gradient, np.ones(w.size, bool), self.damping, goal)
+        )[0]
 
 
 class LassoSteps:
@@ -78,7 +82,7 @@ class LassoSteps:
     """
 
     def __init__(self, l1: Array) -> None:
-        self._l1, self._damping = l1, 1e-2
+        self._l1, self.damping = l1, 1e-2
 
     async def find(self, hessian: Products, gradient: Array, w: Array, goal: Goal) -> Direction:
         x, gain, first = w, 0.0, 0.0
@@ -99,19 +103,19 @@ class LassoSteps:
             fall = dot(self._l1, abs(x) - abs(tried)) - dot(gradient + bent / 2, tried - x)
             if fall > 0:
                 x, gradient, gain = tried, gradient + bent, gain + fall
-                self._damping /= 10
-            elif self._damping >= 1e3:  # only rounding is left
-                self._damping = 1e-2
+                self.damping /= 10
+            elif self.damping >= 1e3:  # only rounding is left
+                self.damping = 1e-2
                 return Direction(x - w, gain, True)
             else:
-                self._damping = max(100 * self._damping, 1e-8)
+                self.damping = max(100 * self.damping, 1e-8)
         return Direction(x - w, gain, False)
 
     async def _within_signs(
         self, hessian: Products, gradient: Array, x: Array, signs: Array, free: Array, goal: Goal
     ) -> tuple[Array, Array]:
         """The weights after one round, and the Hessian times their change."""
-        tried, bent, damping = x, np.zeros(x.size), self._damping
+        tried, bent, damping = x, np.zeros(x.size), self.damping
         rough = goal._replace(negligible=0.0)
         while True:
             pull = gradient + bent + self._l1 * signs + damping * hessian.diagonal * (tried - x)

@@ -12,6 +12,8 @@ ill-conditioned. So there the method of multipliers removes the error of a wide 
 import dataclasses
 import functools
 import math
+from collections.abc import Mapping
+from typing import Any
 
 from parsgd.kernels.compiler import Array
 from parsgd.strategies.newton.directions import Goal, LassoSteps, SmoothSteps
@@ -30,6 +32,7 @@ _NARROWING = 4.0
 # that they leave. The width is halved if an update leaves more than the second share of that gap.
 _SOLVED, _SLOW = 0.1, 0.85
 _NARROWEST = 1e-7  # as a share of the first width; differences over less would be mostly rounding
+_CARRIED = "has_converged", "_width", "_gap_at_corners", "_calm", "_products_left"
 
 
 class Iteration:
@@ -47,6 +50,26 @@ class Iteration:
         self._calm = 0  # iterations in a row that have found nothing to gain
         # The products that may yet be taken before the Hessian is formed.
         self._products_left = forming if forming > _CHEAP_FORMING else 0
+
+    def progress(self) -> dict[str, Any]:
+        """All that the next iteration takes over from the earlier ones, as arrays and numbers."""
+        points = {"point": self._point, "best": self.best}
+        of_points = {
+            f"{which}_{name}": x
+            for which, point in points.items()
+            for name, x in point._asdict().items()
+        }
+        own = {name: getattr(self, name) for name in _CARRIED}
+        return own | of_points | {"damping": self._steps.damping} | self._shard.progress()
+
+    def go_on_from(self, progress: Mapping[str, Any]) -> None:
+        vars(self).update({name: progress[name] for name in _CARRIED})
+        self._point, self.best = (
+            Point(*(progress[f"{which}_{name}"] for name in Point._fields))
+            for which in ("point", "best")
+        )
+        self._steps.damping = progress["damping"]
+        self._shard.go_on_from(progress)
 
     async def advance(self, team: Team) -> None:
         gradient, hessian, rounding = await self._expand(team)

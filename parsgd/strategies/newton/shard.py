@@ -6,7 +6,7 @@ Each sum is this shard's part of a mean over all the rows.
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -180,6 +180,15 @@ class Shard:
         """To those that `gap_at_corners` has found."""
         for block in self._blocks:
             block.leans = block.next_leans
+
+    def progress(self) -> dict[str, Any]:
+        leans = {f"leans_{k}": block.leans for k, block in enumerate(self._blocks)}
+        return leans | {"nearby": self._nearby}
+
+    def go_on_from(self, progress: Mapping[str, Any]) -> None:
+        self._nearby = progress["nearby"]
+        for k, block in enumerate(self._blocks):
+            block.leans = progress[f"leans_{k}"]
 
     def curvatures(self, w: Array, width: float) -> Array:
         """Each row's largest second derivative by one of its scores."""

@@ -40,10 +40,13 @@ class Newton(RoundStrategy):
     async def work(self, worker: Worker) -> None:
         iteration: Iteration = worker.local_loop
         team = Workers(worker)
+        if worker.state:
+            iteration.go_on_from(worker.state)
         with contextlib.suppress(OutOfPasses):
             while not (iteration.has_converged and worker.job.tolerance):
                 await iteration.advance(team)
                 worker.weights[:] = iteration.best.w
+                worker.state.update(iteration.progress())
             worker.finish()
 
     @property
@@ -66,7 +69,7 @@ class Newton(RoundStrategy):
 
 def _prepare(terms: Terms, job: Job, task: Task) -> Any:
     """All that is compiled or imported is done here, before the clock starts."""
-    objective = job.arrays.objective
+    objective = job.source.objective
     rows = job.shards.rows_of(task.rank) if job.shards.order.size else np.arange(objective.y.size)
     shard = Shard(objective, job.loss, terms.shape, rows)
     with one_blas_thread():

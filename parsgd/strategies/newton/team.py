@@ -36,7 +36,7 @@ class Workers:
 
     async def calculate(self, work: Callable[[], Array]) -> Array:
         worker = self._worker
-        scores = worker.shard_size * worker.job.arrays.objective.data.outputs
+        scores = worker.shard_size * worker.job.source.objective.data.outputs
         return await worker.sum(worker.calculate(work, self._NUMBERS_PER_SCORE * scores))
 
 

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 from parsgd.problem.compiled.coordinates import most_writes
 from parsgd.problem.penalty import Penalty
-from parsgd.support.values import is_built_in
 
 if TYPE_CHECKING:  # workers start sooner without SciPy
-    from parsgd.problem.risk import Risk
+    from parsgd.problem.compiled.risk import CompiledRisk
 
 _MOST_FORMED = 4096  # weights; the Hessian then takes 134 MB
 # BLAS makes about so many products in the time that a loop over a sparse row makes one.
@@ -73,14 +72,13 @@ class Terms:
         return tolerance if self.is_smooth else min(_AT_CORNERS * tolerance, max(tolerance, 1e-4))
 
 
-def terms_of(risk: "Risk", penalty: Penalty) -> Terms:
+def terms_of(risk: "CompiledRisk", penalty: Penalty) -> Terms:
     from parsgd.problem.compiled.score_units import first_width
-    from parsgd.problem.constant import best_constant
 
-    # parsgd's own linear models write each weight at most once, and score 0 at zero weights.
-    is_known, longest = is_built_in(type(risk.model)), risk.size
+    # A plain model writes each weight at most once, and scores 0 at zero weights.
+    is_known, longest = risk.model.is_plain, risk.size
     if not is_known:
         longest = most_writes(risk.objective, risk.size, risk.scratch_size)
-    entries, outputs = risk.entries / risk.rows, risk.data.outputs
-    shape = Shape(risk.rows, risk.size, outputs, entries, longest, risk.scratch_size, not is_known)
-    return Terms(shape, penalty, best_constant(risk).loss, first_width(risk), risk.loss.smooth)
+    entries, outputs = risk.entries / risk.count, risk.rows.data.outputs
+    shape = Shape(risk.count, risk.size, outputs, entries, longest, risk.scratch_size, not is_known)
+    return Terms(shape, penalty, risk.best_constant().loss, first_width(risk), risk.loss.smooth)

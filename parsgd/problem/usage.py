@@ -1,15 +1,13 @@
-"""A table that holds, for each weight, 1 / the number of rows that use it.
-
-The entry is negated for a weight that has no penalty, so that one look-up gives both the count and
-whether the weight is penalised.
-"""
+"""How many rows use each weight, from which each update's share of the penalty follows."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array, Index, Real, methods, u64
+from parsgd.support import machine
 
 # With more weights than this, they and the table no longer fit in a core's private cache.
 _CACHED_WEIGHTS = 1 << 17
@@ -41,10 +39,9 @@ class PagedTable(NamedTuple):
 Table = FlatTable | PagedTable
 
 
-def inverse_count_table(
+def _inverse_count_table(
     counts: Array, free: Sequence[tuple[int, int]], dtype: Any, factors: Any = 1
 ) -> Table:
-    """`free` has the start and stop of each stretch of weights with no penalty."""
     table = np.divide(factors, np.maximum(counts, 1), dtype=dtype)
     for start, stop in free:
         table[start:stop] *= -1
@@ -61,3 +58,34 @@ def entries(table: Table, size: int) -> Array:
     if isinstance(table, FlatTable):
         return table.values
     return table.values.reshape(-1, 2**_PAGE_BITS)[table.starts >> _PAGE_BITS].reshape(-1)[:size]
+
+
+class Usage(NamedTuple):
+    counts: Array
+    # 1 / count, negated for a weight that has no penalty, so that one look-up tells both.
+    inverse_counts: Table
+    penalty_table: Table | None = None  # the same times a factor, if the penalties differ
+
+    @classmethod
+    def create(
+        cls,
+        counts: Array,
+        free: Sequence[tuple[int, int]],
+        dtype: Any,
+        factors: Array | None = None,
+    ) -> "Usage":
+        """`free` has the start and stop of each stretch with no penalty, the first from 0."""
+        table = _inverse_count_table(counts, free, dtype)
+        if factors is None or np.allclose(factors[free[0][1] :], 1, rtol=1e-12, atol=0):
+            return cls(counts, table)
+        return cls(counts, table, _inverse_count_table(counts, free, dtype, factors))
+
+
+def require_room(size: int) -> int:
+    """Return the number of weights, if a problem can have so many."""
+    from parsgd.data.matrix import BYTES_PER_WEIGHT  # workers start sooner without SciPy
+
+    if not 1 <= size < 2**32:
+        raise OptionError(f"the model has {size:,} weights; the limit is 1 to 2**32 - 1")
+    machine.require_memory(size * BYTES_PER_WEIGHT, f"{size:,} weights")
+    return size

@@ -1,0 +1,68 @@
+"""One process's copy of a model in Python. Every strategy gets its gradients from here."""
+
+import numpy as np
+
+from parsgd.kernels.compiler import Array
+from parsgd.models.batch_model import BatchModel, Trainee
+from parsgd.problem.gradients import ModelState
+from parsgd.problem.penalty import Penalty
+from parsgd.problem.python.calls import Feed, naming_the_users_line
+from parsgd.rules.base import Rule, clip_factor
+
+MOST_ROWS = 4096  # a larger batch is computed in parts if it can be, to bound the memory
+_TORCH_MARGIN = 1e-6  # what `clip_grad_norm_` adds to a norm
+
+
+class Learner:
+    def __init__(
+        self,
+        model: BatchModel,
+        trainee: Trainee,
+        feed: Feed,
+        rule: Rule,
+        penalty: Penalty,
+        batch_size: int,
+        key: int,
+        w: Array,
+    ) -> None:
+        """The seeds of its batches count up from `key`. `w` holds the weights at the start."""
+        self._trainee, self._feed, self._name = trainee, feed, type(model).__name__
+        self._splits = feed.adds_up and model.splits_batches()
+        self._batch_size, self._seed, self._w = batch_size, key, w
+        self._clip, self._l2 = rule.largest_norm, penalty.l2
+        self._decayed = penalty.stretches(w.size) if penalty.l2 else []
+        self.optimizer = rule.own_optimizer(trainee, w)
+
+    def gradient(self, w: Array, rows: Array, out: Array, marks: Array) -> float:
+        """Put the mean gradient of these rows in `out`, and return what that mean is over."""
+        self._seed = (self._seed + 1) % 2**32
+        marks[:] = 0
+        if rows.size == 0:
+            out[:] = 0
+            return 0.0
+        if rows.size == 1 and self._batch_size > 1:  # batch norm refuses a last batch of one row
+            return self._differentiate(w, rows.repeat(2), self._seed, out, marks) / 2
+        if rows.size <= MOST_ROWS or not self._splits:
+            return self._differentiate(w, rows, self._seed, out, marks)
+        out[:], own = 0, np.empty_like(out)
+        for k, part in enumerate(np.array_split(rows, -(-rows.size // MOST_ROWS))):
+            self._differentiate(w, part, (self._seed + (k << 20)) % 2**32, own, marks)
+            out += part.size / rows.size * own
+        return rows.size
+
+    def _differentiate(self, w: Array, rows: Array, seed: int, out: Array, marks: Array) -> float:
+        with naming_the_users_line(self._name, rows.size):
+            batch = self._feed.batch(rows, w.dtype, seed, True, out)
+            return self._trainee.differentiate(w, batch, marks).count
+
+    def clip_and_decay(self, w: Array, gradient: Array) -> None:
+        """As in PyTorch, the rule gets a gradient that is clipped, and then has the L2 penalty."""
+        if self._clip:
+            gradient *= clip_factor(float(np.linalg.norm(gradient)) + _TORCH_MARGIN, self._clip)
+        for at in self._decayed:
+            gradient[at] += self._l2 * w[at]
+
+    def state(self) -> ModelState:
+        with naming_the_users_line("the optimiser"):
+            to_evaluation = self.optimizer.to_evaluation(self._w) if self.optimizer else None
+        return ModelState(self._trainee.changed_buffers(), to_evaluation)
