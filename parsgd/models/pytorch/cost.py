@@ -16,19 +16,23 @@ def seconds_of(work: Callable[[], Any]) -> float:
     from torch.utils._python_dispatch import TorchDispatchMode
     from torch.utils.flop_counter import FlopCounterMode
 
-    seconds = 0.0
+    # Only its formulas are used. Its hooks fail on a loss that takes derivatives itself.
+    formulas = FlopCounterMode(display=False, custom_mapping=_cpu_formulas()).flop_registry
+    seconds = flops = 0.0
 
     class Counting(TorchDispatchMode):
         def __torch_dispatch__(self, operator: Any, _: Any, given: Any, named: Any = None) -> Any:
-            nonlocal seconds
+            nonlocal seconds, flops
             answer = operator(*given, **named or {})
             numbers = 0 if operator.is_view else sum(x.numel() for x in tensors_in(answer))
             seconds += _CALL_SECONDS + _NUMBER_SECONDS * numbers
+            if formula := formulas.get(operator.overloadpacket):
+                flops += formula(*given, **named or {}, out_val=answer)
             return answer
 
-    with FlopCounterMode(display=False, custom_mapping=_cpu_formulas()) as flops, Counting():
+    with Counting():
         work()
-    return seconds + _FLOP_SECONDS * flops.get_total_flops()
+    return seconds + _FLOP_SECONDS * flops
 
 
 def _cpu_formulas() -> dict[Any, Any]:

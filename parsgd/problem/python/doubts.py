@@ -11,8 +11,8 @@ from parsgd.models.pytorch.forward import ItemBatch
 from parsgd.problem.python.items import Items
 
 _ITEMS = 24
-_CUTS = 2, 6, 12  # uneven parts, whose errors cannot cancel
-_TOLERANCE = 0.03  # of the gradient's norm; products in bfloat16 can differ by a hundredth
+_CUTS = 2, 4, 7, 9, 11, 14, 16, 18, 21  # small parts differ most in what their means are over
+_TOLERANCE = 0.02  # of the gradient's norm; products in bfloat16 can differ by a hundredth
 
 
 def about_seeds(items: Items) -> list[str]:
