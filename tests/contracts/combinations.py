@@ -42,6 +42,9 @@ class Combination(NamedTuple):
     compress: Any = None
     workers: str = "even"
     start: str = "cold"
+    model: str = "built-in"
+    objective: str = "compiled"
+    backend: str = "simulator"
 
     def __str__(self):
         defaults = self._field_defaults
@@ -63,12 +66,22 @@ CHOICES = Combination(
     compress=[None, *map(_mild, compressors.BUILT_IN)],
     workers=["even", "stragglers"],
     start=["cold", "warm"],
+    model=["built-in", "own"],
+    objective=["compiled", "python", "dataset"],
+    backend=["simulator", "processes"],
 )
+_COSTLY = "model", "objective", "backend"  # these differ from their first choice only if they must
 
 
 def can_be_written(c):
     """False if the strategy has no such argument, or the choice means nothing to it."""
     if c.compress and not hasattr(c.strategy, "compress"):
+        return False
+    if c.objective == "dataset" and (c.model == "own" or c.rows == "sparse"):
+        return False
+    if c.objective != "compiled" and c.columns == "raw":  # the manual asks for `standardize`
+        return False
+    if c.backend == "processes" and c.workers == "stragglers":
         return False
     return c.strategy.parallel or (c.shards == "random" and c.workers == "even")
 
@@ -81,6 +94,15 @@ def refusal(c):
     in_batches |= type(strategy) is parsgd.GradientDescent
     if is_per_sample and c.shards != "random":
         return "has no shards"
+    needs_formulas = type(strategy) in (parsgd.CurvatureMerge, parsgd.DualAscent)
+    if needs_formulas and (c.model == "own" or c.objective != "compiled"):
+        return "needs (a|the) linear model"
+    if c.objective != "compiled":
+        in_batches = True
+        if type(strategy) in (parsgd.Newton, parsgd.Cyclades, parsgd.BufferedHogwild):
+            return "needs a compiled model"
+        if rule.remembers_rows:
+            return "needs a linear model"
     if type(strategy) is parsgd.CurvatureMerge:
         is_plain = c.penalty == "l2" and rule in (parsgd.SGD(), parsgd.SAGA())
         return None if is_plain else "CurvatureMerge"
@@ -128,6 +150,7 @@ def all_pairs():
         for k in rng.sample(range(len(CHOICES)), len(CHOICES)):
             if k not in (pair[0][0], pair[1][0]):
                 others = rng.sample(CHOICES[k], len(CHOICES[k]))
+                others = CHOICES[k] if best._fields[k] in _COSTLY else others
                 tried = [best._replace(**{best._fields[k]: x}) for x in others]
                 tried = [c for c in tried if can_be_written(c) and not refusal(c)]
                 best = max(tried, key=lambda c: sum(each in examples for each in _pairs(c)))
