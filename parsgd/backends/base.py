@@ -13,7 +13,7 @@ from parsgd.engine.rounds.ledger import Progress, total_traffic
 from parsgd.engine.samples.strategy import Shared
 from parsgd.engine.strategy import Strategy
 from parsgd.engine.updates.scale import divide
-from parsgd.kernels.compiler import Array
+from parsgd.kernels.compiler import Array, forget_edited_kernels
 from parsgd.kernels.memory import zeros_to_overlay
 from parsgd.kernels.reduction import mean_squared_spread
 from parsgd.problem.gradients import ModelState
@@ -91,6 +91,7 @@ class Session:
     """A run in progress. Its clock runs only inside `advance`."""
 
     def __init__(self) -> None:
+        forget_edited_kernels()
         self.samples = 0  # rows whose update has been applied
         self.computed = 0  # rows whose gradient was computed, including those never applied
         self.seconds = 0.0

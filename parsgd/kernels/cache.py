@@ -7,8 +7,11 @@ compile at once. Here each entry is one file, named after all the code that went
 import contextlib
 import functools
 import hashlib
+import inspect
+import io
 import os
 import pickle
+import re
 import sys
 import uuid
 from collections.abc import Callable
@@ -18,16 +21,16 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
-from numba.core import serialize
 
-from parsgd.kernels import eviction, pipeline
-from parsgd.kernels.digest import reachable_digest, tuple_classes
-from parsgd.support.values import is_built_in
+from parsgd.kernels import dispatchers, eviction, extensions, pipeline
+from parsgd.kernels.digest import Digest
+from parsgd.kernels.parts import is_outdated
 
 # The files that decide how any function is compiled and stored.
-_COMPILER_FILES = (
-    "cache callbacks compiler helpers intrinsics members pipeline stacks supers vectors".split()
-)
+_COMPILER_FILES = """
+    cache callbacks compiler digest dispatchers extensions helpers intrinsics members parts pipeline
+    stacks summaries supers vectors
+""".split()
 # Looking through the cache takes longer than a write, so this share of it is freed in advance.
 _HEADROOM = 0.1
 
@@ -83,20 +86,55 @@ def _toolchain() -> str:
     return digest.hexdigest()
 
 
-def involves_users_code(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bool:
-    classes = (kind for argument in arguments for kind in tuple_classes(argument))
-    return not is_built_in(function) or not all(map(is_built_in, classes))
+class Key:
+    """Names the entry of a function, and pickles what holds the classes that the function uses.
 
-
-def entry_name(function: Callable[..., Any], arguments: tuple[Any, ...], form: str) -> str | None:
-    """The name of a function's entry, or None if it involves any of the user's code.
-
-    The user's code can depend on anything, so each process compiles it afresh.
+    A class from a script or a function's body cannot be pickled by name. But whoever has the same
+    key has reached the same classes in the same order, so a class is stored as its number.
     """
-    if involves_users_code(function, arguments):
+
+    def __init__(self, name: str, reached: list[Any]) -> None:
+        self.name, self._reached = name, reached
+
+    def dumps(self, thing: Any) -> bytes | None:
+        """None if it holds something that another process could not find."""
+        numbers = {id(code): k for k, code in enumerate(self._reached) if inspect.isclass(code)}
+        buffer = io.BytesIO()
+
+        class Pickler(pickle.Pickler):
+            def persistent_id(self, part: Any) -> int | None:
+                return numbers.get(id(part))
+
+        with contextlib.suppress(Exception):  # an object may raise anything when it is pickled
+            Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(thing)
+            return buffer.getvalue()
         return None
-    key = hashlib.sha256(f"{_toolchain()} {form} {reachable_digest(function, arguments)}".encode())
-    return f"{function.__qualname__}-{key.hexdigest()[:32]}"
+
+    def loads(self, content: bytes) -> Any:
+        reached = self._reached
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, number: int) -> Any:
+                return reached[number]
+
+        return Unpickler(io.BytesIO(content)).load()
+
+
+def key_of(function: Callable[..., Any], arguments: tuple[Any, ...], form: str) -> Key | None:
+    """None if the function can reach something that no digest covers. It is then not stored."""
+    classes = {kind for argument in arguments for kind in pipeline.tuple_classes(argument)}
+    if [kind for kind in classes if is_outdated(kind)]:  # each must be asked, to take note
+        return None
+    digest = Digest(function, *arguments)
+    if not digest.is_portable:
+        return None
+    if not digest.is_ours and (
+        extensions.is_numba_extended() or dispatchers.is_any_given_a_module()
+    ):
+        return None
+    text = hashlib.sha256(f"{_toolchain()} {form} {digest.text}".encode()).hexdigest()
+    label = re.sub(r"[^\w.]", "", function.__qualname__, flags=re.ASCII)[-100:]
+    return Key(f"{label or 'kernel'}-{text[:32]}", digest.reached)
 
 
 def load(name: str, rebuild: Callable[..., Any]) -> Any:
@@ -110,4 +148,4 @@ def load(name: str, rebuild: Callable[..., Any]) -> Any:
 
 
 def save(name: str, entry: tuple[Any, ...]) -> None:
-    keep(cache_folder() / "kernels" / name, eviction.with_checksum(serialize.dumps(entry)))
+    keep(cache_folder() / "kernels" / name, eviction.with_checksum(pickle.dumps(entry)))

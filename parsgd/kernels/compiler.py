@@ -1,18 +1,21 @@
 """How Python becomes machine code here: kernels, and the helpers that they inline."""
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numba import types
-from numba.core import caching, compiler, registry
+from numba.core import caching, compiler, registry, sigutils
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing import templates
 from numba.extending import lower_builtin, typeof_impl
 from numpy.typing import NDArray
 
-from parsgd.kernels import cache, faults, members, pipeline  # noqa: F401  (it registers itself)
-from parsgd.kernels.helpers import OPTIONS, Helper, load_separate
+from parsgd.kernels import cache, digest, faults, members, pipeline  # noqa: F401  (it registers itself)
+from parsgd.kernels.dispatchers import type_of_current_version
+from parsgd.kernels.helpers import OPTIONS, Helper, load_separate, needs_of
 from parsgd.support.collector import without_garbage_collection
 from parsgd.support.status import status_line
 from parsgd.support.values import is_built_in
@@ -70,25 +73,24 @@ def _note_form(function: Any, form: str, options: dict[str, Any]) -> None:
     function.compiled_as = form, bool(options["fastmath"])
 
 
-def _announced(compile: Callable[..., Any], function: Any) -> Callable[..., Any]:
-    def announced(arguments: Any, result: Any) -> Any:
-        if cache.involves_users_code(function, arguments):
-            text = "compiling kernels with your own code"
-        elif cache.is_writable():
-            text = "compiling kernels, which are kept for later runs"
-        else:
-            text = "compiling kernels"
-        with status_line(text):
-            return compile(arguments, result)
+def forget_edited_kernels() -> None:
+    """Have each of the user's kernels see the globals of this moment. A run starts with this."""
+    with global_compiler_lock, digest.compiling():
+        for each in list(_users_kernels):
+            each.forget_if_edited()
 
-    return announced
+
+_users_kernels: "weakref.WeakSet[Kernel]" = weakref.WeakSet()  # those that have been compiled
 
 
 class Kernel(registry.CPUDispatcher):
-    def __init__(self, function: Any, locals: Any, options: dict[str, Any]) -> None:
-        super().__init__(function, locals, options, pipeline.KernelCompiler)
-        self._compiler.compile = _announced(self._compiler.compile, function)
+    def __init__(
+        self, function: Any, locals: Any, options: Any, compiler: type = pipeline.KernelCompiler
+    ) -> None:
+        super().__init__(function, locals, options, compiler)
         self._cache = _KernelCache(function)
+        self._compiler.compile = self._cache.announcing(self._compiler.compile)
+        self._version: str | None = None
 
     @classmethod
     def create(cls, function: Any, options: dict[str, Any]) -> Any:
@@ -96,37 +98,71 @@ class Kernel(registry.CPUDispatcher):
         return cls(function, {}, {**options, "nopython": True, "nogil": True})
 
     def compile(self, signature: Any) -> Any:
-        with without_garbage_collection(), faults.explaining(self.py_func):
-            return super().compile(signature)
+        with global_compiler_lock, without_garbage_collection(), digest.compiling():
+            if not is_built_in(self.py_func):
+                _users_kernels.add(self)
+                self.forget_if_edited()
+            with faults.explaining(self.py_func):
+                return super().compile(signature)
+
+    def forget_if_edited(self) -> None:
+        version = digest.Digest(self).text_in_process
+        if version != self._version:
+            self._reset_overloads()
+            self._version = version
 
     @functools.cached_property
-    def type_in_compiled_code(self) -> Any:
+    def separate_type(self) -> Any:
         """One of parsgd's kernels is compiled once, however many other kernels call it."""
-        if not is_built_in(self.py_func):
-            return types.Dispatcher(self)
         return _function_type(Helper(self.py_func, self.targetoptions, inlined=False))
 
 
 @typeof_impl.register(Kernel)
 def _type_of_kernel(value: Kernel, context: Any) -> Any:
-    return value.type_in_compiled_code
+    return value.separate_type if is_built_in(value.py_func) else type_of_current_version(value)
 
 
 class _KernelCache(caching.NullCache):
+    """Numba calls `load_overload`, and after a miss it compiles and calls `save_overload`."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        def rebuild(needs: set[str], reduced: Any) -> Any:
-            complete = all(map(load_separate, needs))
-            return compiler.CompileResult._rebuild(context, *reduced) if complete else None
+    def _key(self, signature: Any) -> cache.Key | None:
+        arguments, result = sigutils.normalize_signature(signature)
+        return cache.key_of(self._function, tuple(arguments), f"kernel {result}")
 
-        name = cache.entry_name(self._function, tuple(signature), "kernel")
-        return cache.load(name, rebuild) if name else None
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        if not (key := self._key(signature)):
+            return None
+
+        def rebuild(needs: set[str], reduced: bytes) -> Any:
+            if not all(map(load_separate, needs)):
+                return None
+            return compiler.CompileResult._rebuild(context, *key.loads(reduced), ())
+
+        return cache.load(key.name, rebuild)
+
+    def announcing(self, compile: Callable[..., Any]) -> Callable[..., Any]:
+        def announced(arguments: Any, result: Any) -> Any:
+            is_kept = cache.is_writable() and self._key(arguments)
+            promise = ", which are kept for later runs" if is_kept else ""
+            with status_line(f"compiling kernels{promise}"):
+                return compile(arguments, result)
+
+        return announced
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        if name := cache.entry_name(self._function, tuple(signature), "kernel"):
-            cache.save(name, (result.library.needs, result._reduce()))
+        key, library = self._key(signature), result.library
+        if not key or not library.is_portable(result.fndesc.env_name):
+            return
+        # The class of a result is pickled into the machine code, and would come back as another.
+        returned = digest.Digest(result.signature.return_type)
+        if not (returned.is_ours and returned.is_portable):
+            return
+        # The last item has the environments of the functions that it calls, which it does not use.
+        if reduced := key.dumps(result._reduce()[:-1]):
+            cache.save(key.name, (needs_of(library), reduced))
 
 
 def _function_type(helper: Helper) -> Any:

@@ -1,165 +1,135 @@
-"""A digest of the code that a function can reach, from which the cache's keys are made.
+"""One digest of all the code and constants that something can reach.
 
-It covers the function, the functions and constants that it names, and those members of its
-argument types whose names occur in any of that. Comments, docstrings and line numbers are left
-out, and so is every function that it cannot call. The module of each class and function is covered,
-because an entry refers to them by it.
+It names the entries of the kernel cache, tells the versions of a user's class or function apart, in
+this process and in its workers, and is part of the keys of a study's runs.
+
+The walk goes from summary to summary. Of a class or a module it takes those members whose names
+occur anywhere on the way, since compiled code can look up no others.
 """
 
-import dataclasses
-import enum
+import contextlib
 import functools
 import hashlib
 import inspect
-from collections.abc import Iterator
-from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from typing import Any
 
-import numpy as np
-from llvmlite import ir
-from numba import types
+from parsgd.kernels.summaries import Summary, packages_of
 
-from parsgd.support.values import is_built_in
+_Summaries = dict[tuple[int, str | None], tuple[Any, Summary]]
 
-_PLAIN = int, float, complex, str, bytes, range, slice, enum.Enum, np.dtype, types.Type, type(None)
-
-
-class _Summary(NamedTuple):
-    text: str
-    names: frozenset[str]  # of the globals and attributes that it mentions
-    reached: tuple[Any, ...]  # functions and classes
+_ours: _Summaries = {}  # parsgd's code does not change while it runs
+_others: ContextVar[_Summaries | None] = ContextVar("summaries", default=None)
+_opaque: dict[int, Any] = {}  # kept alive, so that no other object gets an id that is in a digest
 
 
-def tuple_classes(kind: Any) -> Iterator[Any]:
-    """The named tuples' classes within a Numba type."""
-    if isinstance(kind, types.BaseNamedTuple):
-        yield kind.instance_class
-    for part in kind.types if isinstance(kind, types.BaseTuple) else ():
-        yield from tuple_classes(part)
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """No code changes during one compilation, so each thing is summarised only once in it."""
+    token = _others.set(_others.get() if is_compiling() else {})
+    try:
+        yield
+    finally:
+        _others.reset(token)
 
 
-def _code_objects(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in filter(inspect.iscode, code.co_consts):
-        yield from _code_objects(constant)
+def is_compiling() -> bool:
+    return _others.get() is not None
 
 
-def function_in(value: Any) -> FunctionType | None:
-    """The Python function that a method, property, kernel or intrinsic was made from, if any."""
-    if isinstance(value, staticmethod | classmethod):
-        value = value.__func__
-    elif isinstance(value, property):
-        value = value.fget
-    inner = getattr(value, "py_func", None) or getattr(value, "_defn", value)
-    return inner if inspect.isfunction(inner) else None
+class Digest:
+    """Of `things`. Members that have one of the `names` count even if nothing mentions them."""
+
+    def __init__(self, *things: Any, names: Iterable[str] = ()) -> None:
+        self.reached: list[Any] = []  # in an order that is the same wherever the digest is
+        self.is_ours = True  # whether all of those are parsgd's
+        self.is_portable = True  # whether it may be compared with a digest from another process
+        self._names, self._opaque = set(names), list[Any]()
+        self._numbers: dict[int, int] = {}
+        self._hash = hashlib.sha256()
+        self._add("", self.summarise(things))
+        self._walk()
+
+    @property
+    def text(self) -> str:
+        return self._hash.hexdigest()[:32]
+
+    @property
+    def text_in_process(self) -> str:
+        """It also tells apart the objects that cannot be read, such as a pointer of ctypes."""
+        _opaque.update((id(thing), thing) for thing in self._opaque)
+        return " ".join([self.text, *(str(id(thing)) for thing in self._opaque)])
+
+    def summarise(self, thing: Any, is_ours: bool = False) -> Summary:
+        return Summary(thing, is_ours)
+
+    def summary_of(self, code: Any, member: str | None) -> Summary:
+        is_ours = _is_ours(code)
+        known = _ours if is_ours else _others.get()
+        if known is None:
+            known = {}
+        if (id(code), member) not in known:
+            summary = self.summarise(code if member is None else (vars(code)[member],), is_ours)
+            known[id(code), member] = code, summary
+        return known[id(code), member][1]
+
+    def members_of(self, code: Any) -> frozenset[str]:
+        """The names of those members of a class or module that count so far."""
+        return (_our_members(code) if _is_ours(code) else members(code)) & self._names
+
+    def _walk(self) -> None:
+        done = 0
+        taken: dict[int, set[str]] = {}  # the members of each class and module, by its number
+        while True:
+            is_complete = True
+            while done < len(self.reached):
+                code = self.reached[done]
+                is_ours = _is_ours(code)
+                self.is_ours &= is_ours
+                self._add(f"{done}", self.summary_of(code, None), is_ours)
+                if not inspect.isfunction(code):
+                    taken[done] = set()
+                done += 1
+            for number, names in taken.items():
+                code = self.reached[number]
+                for name in sorted(self.members_of(code) - names):
+                    self._add(f"{number}.{name}", self.summary_of(code, name), _is_ours(code))
+                    names.add(name)
+                    is_complete = False
+            if is_complete:
+                return
+
+    def _add(self, label: str, summary: Summary, is_ours: bool = False) -> None:
+        # Code is referred to by number, because two closures or classes may have one name.
+        for code in summary.reached:
+            if id(code) not in self._numbers:
+                self._numbers[id(code)] = len(self.reached)
+                self.reached.append(code)
+        numbers = [self._numbers[id(code)] for code in summary.reached]
+        self._hash.update(f"{label} {summary.text} {numbers}\n".encode(errors="surrogatepass"))
+        self._names |= summary.names
+        self._opaque += summary.opaque
+        self.is_portable &= is_ours or summary.is_portable
 
 
-def _full_name(thing: Any) -> str:
-    return f"{thing.__module__}.{thing.__qualname__}"
-
-
-def _describe(value: Any, reached: list[Any]) -> str:
-    """Text that differs whenever the constant does. The code in it is added to `reached`."""
-    if isinstance(value, np.ndarray | np.generic):  # `repr` would round these, and abridge them
-        content = hashlib.sha256(value.tobytes()).hexdigest()
-        return f"{value.dtype!r}{value.shape}{np.isfortran(np.asarray(value))}{content}"
-    if isinstance(value, _PLAIN):
-        return repr(value)
-    if isinstance(value, ir.Type | ir.Constant):
-        return str(value)
-    if inspect.ismodule(value):
-        return value.__name__
-    if code := value if inspect.isclass(value) else function_in(value):
-        if is_built_in(code):
-            reached.append(code)
-        return _full_name(code)
-    parts = [_describe(part, reached) for part in _parts(value)]
-    if isinstance(value, set | frozenset):
-        parts.sort()
-    return f"{_describe(type(value), reached)}({', '.join(parts)})"
-
-
-def _parts(value: Any) -> list[Any]:
-    if isinstance(value, tuple | list | set | frozenset):
-        return list(value)
-    if isinstance(value, dict):
-        return list(value.items())
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    if dataclasses.is_dataclass(value):
-        return [getattr(value, field.name) for field in dataclasses.fields(value)]
-    # A function under `functools.cache` has the first, and one that is written in C the second.
-    return [getattr(value, "__wrapped__", None), getattr(value, "__name__", None)]
-
-
-def _named_values(function: FunctionType, names: list[str]) -> list[Any]:
-    """The globals and free variables that it mentions, also those in parsgd's other modules."""
-    values = [function.__globals__.get(name) for name in names]
-    values += [cell.cell_contents for cell in function.__closure__ or ()]
-    opened = set()
-    for value in values:  # the list grows, so that `package.module.NAME` is found too
-        is_ours = inspect.ismodule(value) and value.__name__.partition(".")[0] == "parsgd"
-        if is_ours and value not in opened:
-            opened.add(value)
-            values += [vars(value).get(name) for name in names]
-    return values
-
-
-@functools.cache
-def _summarise(function: FunctionType) -> _Summary:
-    codes, reached = list(_code_objects(function.__code__)), list[Any]()
-    names = sorted({name for code in codes for name in code.co_names})
-    facts: list[Any] = [_full_name(function), function.__defaults__, function.__kwdefaults__]
-    for code in codes:
-        constants = [c for c in code.co_consts if not inspect.iscode(c)]
-        if constants and isinstance(constants[0], str) and constants[0] == function.__doc__:
-            constants[0] = None
-        parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        facts += [code.co_code.hex(), code.co_names, parameters, constants]
-    facts += [_named_values(function, names), getattr(function, "compiled_as", None)]
-    text = _describe(facts, reached)
-    return _Summary(text, frozenset(names), tuple(reached))
-
-
-@functools.cache
-def _member_names(kind: type) -> frozenset[str]:
-    return frozenset(name for base in _own_bases(kind) for name in vars(base) if name[:2] != "__")
-
-
-def _own_bases(kind: type) -> list[type]:
-    return list(filter(is_built_in, getattr(kind, "_origin", kind).__mro__))
+def members(code: Any) -> frozenset[str]:
+    """What a class or module defines, apart from the records that Python keeps in it."""
+    if vars(code).get("_origin", code) is not code and inspect.isclass(code):
+        return frozenset()  # a tuple has the members of the class that it stands for
+    fields = vars(code).get("_fields", ()) if inspect.isclass(code) else ()
+    return frozenset(
+        name
+        for name, member in vars(code).items()
+        if inspect.isfunction(member) or not (name.endswith("__") or name.startswith("_abc_"))
+        if name not in fields
+    )
 
 
 @functools.cache
-def _summarise_member(kind: type, name: str, overridden: bool) -> _Summary:
-    """With `overridden`, the definitions that only `super()` can reach are covered too."""
-    found, reached = [vars(b)[name] for b in _own_bases(kind) if name in vars(b)], list[Any]()
-    members = [(type(member).__name__, member) for member in (found if overridden else found[:1])]
-    text = f"{_full_name(kind)}.{name} {_describe(members, reached)}"
-    return _Summary(text, frozenset(), tuple(reached))
+def _our_members(code: Any) -> frozenset[str]:
+    return frozenset() if inspect.ismodule(code) else members(code)  # see `named_values`
 
 
-@functools.cache
-def _summarise_class(kind: type) -> _Summary:
-    fields, reached = getattr(kind, "_fields", ()), list[Any]()
-    facts = _full_name(kind), fields, getattr(kind, "_field_defaults", None)
-    text = _describe(facts, reached)
-    return _Summary(text, frozenset(), tuple(reached))
-
-
-def reachable_digest(function: Any, arguments: tuple[Any, ...]) -> str:
-    """`arguments` are Numba's types, and must all be built in."""
-    pending = {function, *(kind for argument in arguments for kind in tuple_classes(argument))}
-    seen, texts, names = set[Any](), set[str](), set[str]()
-    while pending:
-        seen |= pending
-        found = [(_summarise_class if inspect.isclass(x) else _summarise)(x) for x in pending]
-        names = names.union(*(summary.names for summary in found))
-        classes: list[Any] = list(filter(inspect.isclass, seen))
-        for kind in classes:
-            for name in names & _member_names(kind):
-                found.append(_summarise_member(kind, name, "super" in names))
-        texts |= {summary.text for summary in found}
-        pending = {thing for summary in found for thing in summary.reached} - seen
-    facts = [*sorted(texts), _full_name(function), *map(str, arguments)]
-    return hashlib.sha256("\n".join(facts).encode()).hexdigest()
+def _is_ours(code: Any) -> bool:
+    return (id(code), None) in _ours or packages_of(code) == {"parsgd"}

@@ -283,6 +283,6 @@ def _without_fields(text: str) -> str:
         while depth and end < len(text):
             depth += {"(": 1, ")": -1}.get(text[end], 0)
             end += 1
-        name = re.sub(r"(Part|_[0-9a-f]{16})$", "", start[1])
+        name = re.sub(r"_[0-9a-f]{16}$", "", start[1])
         text = text[: start.start()] + name + text[end:]
     return text

@@ -6,7 +6,7 @@ separately and called by its symbol. Both kinds are cached on disk.
 
 import functools
 import inspect
-import itertools
+import uuid
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from numba.core import typing
 from numba.core.errors import NumbaError
 
 from parsgd.errors import CompileError
-from parsgd.kernels import cache, faults, pipeline
+from parsgd.kernels import cache, digest, faults, pipeline
 from parsgd.kernels.pipeline import Declaration, InlinedLibrary, Library
 from parsgd.support.values import is_built_in
 
@@ -26,8 +26,7 @@ OPTIONS = {
     "no_cfunc_wrapper": True,
 }
 
-_separate: dict[str, tuple[Any, Any]] = {}  # the library and result type of each loaded symbol
-_serial_numbers = itertools.count()
+_separate: dict[str, tuple[Any, Any]] = {}  # the library and pickled result type of each symbol
 
 
 class _Compiled(NamedTuple):
@@ -35,10 +34,15 @@ class _Compiled(NamedTuple):
     library: Any
 
 
+def needs_of(library: Library) -> set[str]:
+    """The separately compiled functions that it calls."""
+    return library.undefined_symbols() & _separate.keys()
+
+
 def load_separate(name: str) -> bool:
     """Make the symbol of a separately compiled function known. False if it is not cached."""
 
-    def rebuild(result: Any, needs: set[str], code: Any) -> tuple[Any, Any] | None:
+    def rebuild(result: bytes, needs: set[str], code: Any) -> tuple[Any, bytes] | None:
         if not all(map(load_separate, needs)):
             return None
         return pipeline.TARGET.target_context.codegen().unserialize_library(code), result
@@ -75,15 +79,13 @@ class Helper:
         declaration, library = self._get(tuple(signature.args))
         if self._inlined:
             context.add_linking_libs([library])
-        elif isinstance(caller := context.active_code_library, Library):
-            caller.needs.add(declaration.mangled_name)
         context = pipeline.for_helpers(context) if is_built_in(self.function) else context
         return context.call_internal(builder, declaration, signature, values)
 
     def _get(self, arguments: tuple[Any, ...]) -> _Compiled:
         if arguments not in self._compiled:
             try:
-                with faults.explaining(self.function):
+                with digest.compiling(), faults.explaining(self.function):
                     self._compiled[arguments] = self._obtain(arguments)
             except NumbaError as error:  # Numba asks again, twice for each level of calls
                 self._compiled[arguments] = error
@@ -96,9 +98,9 @@ class Helper:
             self._dispatcher.compile(arguments)
             result = self._dispatcher.overloads[arguments]
             return _Compiled(result.fndesc, result.library)
-        name = cache.entry_name(self.function, arguments, "inlined" if self._inlined else "called")
-        symbol = name or f"{self.function.__qualname__}-{next(_serial_numbers)}"
-        library, result = (name and self._load(name)) or self._compile(symbol, arguments, name)
+        key = cache.key_of(self.function, arguments, "inlined" if self._inlined else "called")
+        symbol = key.name if key else f"{self.function.__qualname__}-{uuid.uuid4().hex}"
+        library, result = (key and self._load(key)) or self._compile(symbol, arguments, key)
         return _Compiled(Declaration(symbol, result, arguments, inline=self._inlined), library)
 
     @functools.cached_property
@@ -110,25 +112,27 @@ class Helper:
             )
         return njit(**self._options, forceinline=True, no_cpython_wrapper=True)(self.function)
 
-    def _load(self, name: str) -> tuple[Any, Any] | None:
-        def rebuild(result: Any, needs: set[str], bitcode: bytes) -> tuple[Any, Any] | None:
+    def _load(self, key: cache.Key) -> tuple[Any, Any] | None:
+        def rebuild(result: bytes, needs: set[str], bitcode: bytes) -> tuple[Any, Any] | None:
             if not all(map(load_separate, needs)):
                 return None
-            library = InlinedLibrary.from_bitcode(name, bitcode)
-            library.needs = needs
-            return library, result
+            return InlinedLibrary.from_bitcode(key.name, bitcode), key.loads(result)
 
         if self._inlined:
-            return cache.load(name, rebuild)
-        return _separate[name] if load_separate(name) else None
+            return cache.load(key.name, rebuild)
+        if not load_separate(key.name):
+            return None
+        library, result = _separate[key.name]
+        return (library, key.loads(result)) if result else None
 
-    def _compile(self, symbol: str, arguments: Any, name: str | None) -> tuple[Any, Any]:
+    def _compile(self, symbol: str, arguments: Any, key: cache.Key | None) -> tuple[Any, Any]:
         library = (InlinedLibrary if self._inlined else Library)(symbol)
         result = pipeline.compile_helper(self.function, arguments, self._options, library)
+        pickled = key.dumps(result) if key else None
         if self._inlined:
             code = library.serialize_using_bitcode()[2]
         else:
-            code, _separate[symbol] = library.serialize_using_object_code(), (library, result)
-        if name:
-            cache.save(name, (result, library.needs, code))
+            code, _separate[symbol] = library.serialize_using_object_code(), (library, pickled)
+        if pickled and library.is_portable():
+            cache.save(symbol, (pickled, needs_of(library), code))
         return library, result

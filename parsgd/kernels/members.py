@@ -16,8 +16,8 @@ from numba.core.typing import templates
 from numba.extending import lower_builtin, lower_getattr
 
 from parsgd.kernels import faults, pipeline
-from parsgd.kernels.digest import function_in
 from parsgd.kernels.helpers import OPTIONS, Helper
+from parsgd.kernels.summaries import function_in
 from parsgd.kernels.supers import without_super
 from parsgd.support.values import Value, is_built_in
 
@@ -103,8 +103,7 @@ def _owner(kind: Any) -> Any:
 @functools.cache
 def _class_tuple(owner: Any, origin: type) -> Any:
     """The tuple that stands for the class `origin` in the methods of `owner`."""
-    # Outside parsgd's modules, so that the disk cache never has to pickle it.
-    kind = cast(Any, collections.namedtuple)("Class", ["unused"], module="__main__")
+    kind = cast(Any, collections.namedtuple)("Class", ["unused"], module=owner.__module__)
     kind.__name__ = kind.__qualname__ = f"{origin.__name__}_{id(kind):016x}"
     kind._origin, kind._owner = origin, owner
     return kind(0)

@@ -1,60 +1,79 @@
-"""Losses, models and rules are written as plain classes, and enter compiled code as tuples."""
+"""Losses, models and rules are written as plain classes, and enter compiled code as tuples.
+
+Numba keeps what it has compiled by the class of the tuple. So each version of a user's class, with
+the globals that it reads, gets a tuple class of its own.
+"""
 
 import collections
 import dataclasses
 import re
-from typing import Any, ClassVar, cast
+import uuid
+from typing import Any, cast
 
 import numpy as np
 
 from parsgd.errors import CompileError
-from parsgd.kernels.shipping import code_digest
+from parsgd.kernels.digest import Digest, members
 from parsgd.support.values import Value, is_built_in
 
 NOT_COMPILED = {"compiled": False}  # the metadata of a field that only Python uses
+
+_tuple_classes: dict[Any, Any] = {}  # by version
 
 
 class Part(Value):
     """A value whose methods compiled code can call. Its fields are numbers or arrays."""
 
-    _packed: ClassVar[Any]
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        if is_built_in(cls):
-            cls._packed = _tuple_class(cls, f"{cls.__name__}Part")
-            cls._packed.__module__ = cls.__module__
-            cls._packed.__qualname__ = f"{cls.__qualname__}._packed"
+def pack(part: Part, dtype: Any) -> Any:
+    """The tuple that stands for `part` in compiled code, with its real numbers in `dtype`."""
+    values = (_field(part, field, np.dtype(dtype)) for field in _compiled_fields(part))
+    return _packed(type(part), *values)
+
+
+def is_outdated(kind: Any) -> bool:
+    """Whether the code that a tuple class stands for has changed since it was packed.
+
+    What is compiled for it then mixes two versions. So it stays outdated, even if the change is
+    undone, and nothing that is compiled for it may be stored.
+    """
+    kind = getattr(kind, "_owner", kind)
+    if is_built_in(kind) or not hasattr(kind, "_origin"):
+        return False
+    if getattr(kind, "_version", None) != _version(kind._origin):
+        kind._version = None
+    return kind._version is None
+
+
+def _packed(origin: type, *values: Any) -> Any:
+    version = _version(origin)
+    kind = _tuple_classes.get(version)
+    # An equal class, such as an earlier definition, shares its tuple class until either changes.
+    if kind is None or kind._version is None or (kind._origin is not origin and is_outdated(kind)):
+        kind = _tuple_classes[version] = _tuple_class(origin, version)
+    return kind(*values)
+
+
+def _version(origin: Any) -> Any:
+    if is_built_in(origin):
+        return origin
+    names = [name for base in origin.__mro__ if not is_built_in(base) for name in members(base)]
+    fields = [field.name for field in _compiled_fields(origin)]
+    return Digest(origin, fields, names=[n for n in names if n[-2:] != "__"]).text_in_process
+
+
+def _tuple_class(origin: type, version: Any) -> Any:
+    # Numba tells tuple classes apart by name, and cannot call a method of an empty tuple.
+    name = re.sub(r"\W", "_", origin.__name__) + "_" + uuid.uuid4().hex[:16]
+    fields = [field.name for field in _compiled_fields(origin)] or ["unused"]
+    kind = cast(Any, collections.namedtuple)(name, fields, defaults=[0], module=origin.__module__)
+    kind._origin, kind._version = origin, version
+    kind.__reduce__ = lambda packed: (_packed, (origin, *packed))
+    return kind
 
 
 def _compiled_fields(part: Any) -> list[Any]:
     return [field for field in dataclasses.fields(part) if field.metadata.get("compiled", True)]
-
-
-def _tuple_class(origin: Any, name: str) -> Any:
-    fields = [field.name for field in _compiled_fields(origin)]
-    # Numba cannot call a method of an empty tuple.
-    kind = cast(Any, collections.namedtuple)(name, fields or ["unused"], defaults=[0])
-    kind._origin = origin
-    return kind
-
-
-_user_classes: dict[str, Any] = {}
-
-
-def pack(part: Part, dtype: Any) -> Any:
-    """The tuple that stands for `part` in compiled code, with its real numbers in `dtype`."""
-    origin = type(part)
-    if is_built_in(origin):
-        kind = origin._packed
-    else:
-        # Numba tells tuple classes apart by name, so each edit needs a name of its own.
-        name = re.sub(r"\W", "_", origin.__name__) + "_" + code_digest(origin)
-        if name not in _user_classes:
-            _user_classes[name] = _tuple_class(origin, name)
-            _user_classes[name].__module__ = origin.__module__
-        kind = _user_classes[name]
-    return kind(*(_field(part, field, np.dtype(dtype)) for field in _compiled_fields(part)))
 
 
 def _field(part: Part, field: Any, dtype: np.dtype[Any]) -> Any:

@@ -10,11 +10,14 @@ import collections
 import copy
 import functools
 import platform
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
+from numba import types
 from numba.core import (
+    bytecode,
     callconv,
     codegen,
     compiler,
@@ -31,11 +34,19 @@ from numba.core.compiler_machinery import LoweringPass, register_pass
 from numba.core.runtime import rtsys
 
 from parsgd.kernels import stacks
-from parsgd.kernels.digest import tuple_classes
 from parsgd.kernels.intrinsics import largest, smallest
 from parsgd.support.values import is_built_in
 
 TARGET = registry.cpu_target
+
+# Numba makes a symbol unique with a count that starts afresh in each process. Two versions of a
+# function that come from the cache could then share a symbol, and one would run for the other.
+bytecode.FunctionIdentity._unique_ids = iter(lambda: uuid.uuid4().int >> 64, None)
+
+# Code that reads Python objects at run time holds this text, and the name of their table.
+_USES_ENVIRONMENT = ".const.missing Environment: "
+# The symbols that exist only once Numba has compiled something in the process.
+_LATE_SYMBOLS = "NRT_", "_numba_"
 
 # These serve parts of Python that parsgd's own compiled code does not use.
 _UNUSED_PASSES = (
@@ -53,6 +64,14 @@ _UNUSED_PASSES = (
     typed_passes.NopythonRewrites,
     typed_passes.NoPythonSupportedFeatureValidation,
 )
+
+
+def tuple_classes(kind: Any) -> Iterator[Any]:
+    """The named tuples' classes within a Numba type."""
+    if isinstance(kind, types.BaseNamedTuple):
+        yield kind.instance_class
+    for part in kind.types if isinstance(kind, types.BaseTuple) else ():
+        yield from tuple_classes(part)
 
 
 class _WholeArguments:
@@ -96,12 +115,31 @@ class Library(codegen.JITCodeLibrary):
     def __init__(self, name: str) -> None:
         super().__init__(TARGET.target_context.codegen(), name)
         self.enable_object_caching()
-        self.needs: set[str] = set()  # the separately compiled functions that it calls
         self.symbol = name
 
+    def undefined_symbols(self) -> set[str]:
+        module = self._final_module
+        return {
+            each.name
+            for each in (*module.functions, *module.global_variables)
+            if each.is_declaration
+        }
+
+    def is_portable(self, own_environment: str = "") -> bool:
+        """Whether the code can run in another process.
+
+        It cannot if it holds an address, as of a global array that is too large to be copied into
+        it, or if it needs more of Numba's run time than its own environment, as `print` does.
+        """
+        for name in (variable.name for variable in self._final_module.global_variables):
+            if name.startswith("numba.dynamic.globals"):
+                return False
+            if name.startswith(_USES_ENVIRONMENT) and name != _USES_ENVIRONMENT + own_environment:
+                return False
+        is_late = any(name.startswith(_LATE_SYMBOLS) for name in self.undefined_symbols())
+        return not is_late and not self._reload_init
+
     def add_linking_library(self, library: Any) -> None:
-        if isinstance(library, Library):
-            self.needs |= library.needs
         if library is not rtsys.library:  # nothing here counts references
             super().add_linking_library(library)
 

@@ -6,8 +6,10 @@ Installed libraries go by name, and so does a package that holds what cannot be 
 
 import contextlib
 import functools
-import hashlib
+import inspect
+import io
 import os
+import pickle
 import site
 import sys
 import sysconfig
@@ -15,9 +17,15 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
+
+from numba.core.dispatcher import Dispatcher
+from numba.core.serialize import custom_reduce
 
 from parsgd.errors import OptionError
+from parsgd.kernels.digest import Digest
+from parsgd.kernels.extensions import is_toolchain
+from parsgd.kernels.summaries import packages_of
 
 _registry_lock = threading.RLock()
 _imported_versions: dict[str, int] = {}
@@ -75,7 +83,52 @@ def _last_edit(module: ModuleType) -> int:
         return 0
 
 
-def ship(dump: Callable[[], bytes]) -> Shipment:
+class _MayBeUsersError(Exception):
+    pass
+
+
+class _ByName(pickle.Pickler):
+    """It spares a run of parsgd's own code the search for the user's modules."""
+
+    def reducer_override(self, thing: Any) -> Any:
+        is_code = inspect.isfunction(thing) or inspect.isclass(thing)
+        packages = packages_of(thing if is_code else type(thing)) - {"parsgd"}
+        if isinstance(thing, Dispatcher) or not all(map(is_toolchain, packages)):
+            raise _MayBeUsersError
+        return NotImplemented
+
+
+@functools.cache
+def _by_value() -> Any:
+    import cloudpickle
+
+    class ByValue(cloudpickle.Pickler):
+        def reducer_override(self, thing: Any) -> Any:
+            if not isinstance(thing, Dispatcher):
+                return super().reducer_override(thing)
+            # A process keeps the first function that it gets under an id, with its old globals.
+            states = cast(Any, thing)._reduce_states()
+            states["uuid"] += Digest(thing).text_in_process
+            return custom_reduce(type(thing), states)
+
+    return ByValue
+
+
+def ship(message: Any, persistent_id: Callable[[Any], Any]) -> Shipment:
+    """Pickle a message. `persistent_id` may give a reference for any part, as in `pickle`."""
+
+    def dump(base: Any) -> bytes:
+        buffer = io.BytesIO()
+        kind = type("Pickler", (base,), {"persistent_id": staticmethod(persistent_id)})
+        kind(buffer, pickle.HIGHEST_PROTOCOL).dump(message)
+        return buffer.getvalue()
+
+    with contextlib.suppress(Exception):  # an object may raise anything when it is pickled
+        return Shipment(dump(_ByName), {})
+    return _ship_by_value(lambda: dump(_by_value()))
+
+
+def _ship_by_value(dump: Callable[[], bytes]) -> Shipment:
     """Call `dump`, which uses cloudpickle, with as much of the user's code by value as can be."""
     packages = users_packages()
     with contextlib.suppress(Exception):  # an object may raise anything when it is pickled
@@ -105,11 +158,3 @@ def forget_edited(versions: dict[str, int]) -> None:
             for name in [name for name in sys.modules if name.partition(".")[0] == package]:
                 del sys.modules[name]
             _imported_versions[package] = version
-
-
-def code_digest(thing: Any) -> str:
-    """A hash that changes when the code or a global that it uses does. Valid in one process."""
-    import cloudpickle
-
-    payload, versions = ship(lambda: cloudpickle.dumps(thing))
-    return hashlib.sha256(payload + repr(versions).encode()).hexdigest()[:16]

@@ -3,6 +3,7 @@
 import importlib
 import sys
 
+import numba
 import numpy as np
 import pytest
 from helpers import FOR_ANY_MODEL, arrays, problem, vector
@@ -45,6 +46,33 @@ def test_an_edit_never_runs_stale_code(tmp_path, monkeypatch):
     check(20)
     module.SHIFT = 3.0
     check(3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", [parsgd.Processes(), parsgd.Simulator()], ids=repr)
+def test_a_strategys_kernel_and_its_helper_see_a_changed_global_at_the_next_run(backend):
+    mark = 1.0
+
+    @numba.njit
+    def marked():
+        return mark
+
+    @parsgd.kernel
+    def loop(task):
+        while task.claim():
+            task.w[0], task.w[1] = mark, marked()
+
+    class Marking(parsgd.SampleStrategy):
+        def work(self, task, shared):
+            loop(task)
+
+    given = parsgd.Problem(*arrays(sparse=False), "squared", 0, False, dtype="float64")
+    found = []
+    for wanted in (1.0, 2.0, 1.0):
+        mark = wanted
+        found.append(run(given, Marking(), 2, 1, 0.01, backend=backend).weights[:2])
+    assert_allclose(found[1], 2 * found[0])
+    assert found[0].all() and found[2].tolist() == found[0].tolist()
 
 
 class Mistyped(parsgd.Loss):

@@ -10,7 +10,7 @@ import pytest
 from helpers import python
 
 from parsgd.kernels import cache, eviction
-from parsgd.kernels.digest import reachable_digest
+from parsgd.kernels.digest import Digest
 
 SCRIPT = """
 import numpy as np, parsgd
@@ -21,7 +21,7 @@ print(parsgd.Problem(np.ones((2, 1)), [1, 3], "squared", 0).objective(np.ones(1)
 def digest_of(source, module="parsgd.trial"):
     scope = {"__name__": module, "np": np, "types": types}
     exec(source, scope)
-    return reachable_digest(scope["f"], ())
+    return Digest(scope["f"]).text
 
 
 @pytest.mark.parametrize(
@@ -46,9 +46,37 @@ def digest_of(source, module="parsgd.trial"):
         "del b\ndef f(): return a.b.C",
     ],
 )
-def test_a_key_follows_every_constant_in_reach(source):
-    first, again, edited = (digest_of(source.format(number)) for number in (1, 1, 2))
+@pytest.mark.parametrize("module", ["parsgd.trial", "__main__"])
+def test_a_key_follows_every_constant_in_reach(source, module):
+    first, again, edited = (digest_of(source.format(number), module) for number in (1, 1, 2))
     assert first == again != edited
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def make(c): return lambda: c\ng, h = make({0}), make(3 - {0})\ndef f(): return g() - h()",
+        "m = types.ModuleType('m'); m.C = {}\ndef g(m): return m.C\ndef f(): return g(m)",
+        "m = types.ModuleType('m'); m.C = {}\ndef f(): return getattr(m, 'C')",
+        "import enum\nclass E(enum.Enum): A = {}\ndef f(): return E(1)",
+        "import numba\n@numba.njit(fastmath={} == 1)\ndef f(): return 1",
+        "import numba\n@numba.njit(locals=dict(x=numba.from_dtype(np.dtype('f%d' % (4 * {})))))\n"
+        "def f(x): return x",
+        "import functools\n@functools.wraps(np.isscalar)\ndef g(): return {}\ndef f(): return g()",
+        "K = types.new_class('K'); K.C = {}\ndef f(): return K.C",
+        "class A: C = 1\nclass B: C = 2\nclass K(*(A, B)[::3 - 2 * {}]): pass\ndef f(): return K.C",
+        "C = [{}]; C.append(C)\ndef f(): return C",
+        "C = np.arange(4.0)[::{}][:2]\ndef f(): return C",
+    ],
+)
+def test_a_key_follows_the_users_code_by_indirect_ways(source):
+    first, again, edited = (digest_of(source.format(number), "__main__") for number in (1, 1, 2))
+    assert first == again != edited
+
+
+def test_an_attribute_does_not_draw_in_a_global_of_its_name():
+    source = "y = {}\ndef f(data): return data.y"
+    assert digest_of(source.format(1), "__main__") == digest_of(source.format(2), "__main__")
 
 
 def test_a_key_follows_the_module_and_nothing_out_of_reach():

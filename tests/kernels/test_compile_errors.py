@@ -1,6 +1,7 @@
 """A mistake in the user's compiled code is reported in one line, which says where and what."""
 
 import contextlib
+import ctypes
 import inspect
 import math
 
@@ -217,14 +218,15 @@ def test_the_status_line_promises_to_keep_only_what_is_kept(monkeypatch, tmp_pat
     monkeypatch.setattr(
         compiler, "status_line", lambda text: shown.append(text) or contextlib.nullcontext()
     )
-    announce = compiler._announced(lambda *_: None, compiler.kernel)
     (tmp_path / "file").touch()
     for folder in ("new/cache", "file/cache"):
         monkeypatch.setenv("PARSGD_CACHE_DIR", str(tmp_path / folder))
-        announce((), None)
-    parsgd.kernel(plain)(1.0)
+        parsgd.kernel(plain)(1.0)
+    monkeypatch.setenv("PARSGD_CACHE_DIR", str(tmp_path / "new/cache"))
+    in_c = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(abs)
+    parsgd.kernel(lambda x: in_c(x))(1.0)
     assert shown == [
         "compiling kernels, which are kept for later runs",
         "compiling kernels",
-        "compiling kernels with your own code",
+        "compiling kernels",
     ]

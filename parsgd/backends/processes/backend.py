@@ -33,7 +33,6 @@ from parsgd.kernels.memory import shared_zeros
 from parsgd.problem.gradients import ModelState
 from parsgd.support import machine
 from parsgd.support.arguments import argument
-from parsgd.support.values import is_built_in
 
 
 def _pin(name: str, given: object) -> None:
@@ -121,11 +120,9 @@ class ProcessSession(Session):
 
     def _start(self, build: Any, arguments: tuple[Any, ...], pin: bool) -> None:
         job, began = self._job, time.perf_counter()
-        parts = job.strategy, job.rule, job.model, job.loss, job.compressor or job.strategy
-        has_users_code = not job.reads_rows or not all(is_built_in(type(p)) for p in parts)
         self._group = pool.WorkerGroup(job.processes)
         try:
-            self._group.open(build, arguments, has_users_code)
+            self._group.open(build, arguments)
             self._watched = []
             for pid, cores in zip(self._group.pids, _placement(job, pin), strict=True):
                 with contextlib.suppress(psutil.Error):  # the next call detects a dead worker

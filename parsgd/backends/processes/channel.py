@@ -15,31 +15,20 @@ from parsgd.kernels.shipping import Shipment, forget_edited, ship
 _DESCRIPTORS_AT_ONCE = 200  # Linux accepts at most 253 in one message
 
 
-def serialize(message: Any, has_users_code: bool) -> tuple[Shipment, dict[str, Segment]]:
+def serialize(message: Any) -> tuple[Shipment, dict[str, Segment]]:
     """Pickle a message, and return it with the shared-memory segments that it refers to."""
     segments: dict[str, Segment] = {}
-    base: Any = pickle.Pickler
-    if has_users_code:
-        import cloudpickle
 
-        base = cloudpickle.Pickler
-
-    class Pickler(base):
-        def persistent_id(self, thing: Any) -> Any:
-            if type(thing) is not np.ndarray or (segment := segment_of(thing)) is None:
-                return None
-            segments[segment.identity] = segment
-            offset = offset_in(segment, thing)
-            return segment.identity, thing.shape, thing.dtype.str, offset, thing.strides
-
-    def dump() -> bytes:
-        buffer = io.BytesIO()
-        Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(message)
-        return buffer.getvalue()
+    def reference(thing: Any) -> Any:
+        if type(thing) is not np.ndarray or (segment := segment_of(thing)) is None:
+            return None
+        segments[segment.identity] = segment
+        offset = offset_in(segment, thing)
+        return segment.identity, thing.shape, thing.dtype.str, offset, thing.strides
 
     try:
-        return ship(dump) if has_users_code else Shipment(dump(), {}), dict(segments)
-    finally:  # the class above sits in a reference cycle, which must not keep the memory alive
+        return ship(message, reference), dict(segments)
+    finally:  # the pickler's class sits in a reference cycle, which must not keep the memory alive
         segments.clear()
 
 

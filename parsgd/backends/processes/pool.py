@@ -158,9 +158,9 @@ class WorkerGroup:
     def pids(self) -> list[int]:
         return [process.child.pid for process in self._members]
 
-    def open(self, build: Any, arguments: tuple[Any, ...], has_users_code: bool) -> None:
+    def open(self, build: Any, arguments: tuple[Any, ...]) -> None:
         """Have each process construct `build(rank, *arguments)`."""
-        shipment, segments = serialize((build, arguments), has_users_code)
+        shipment, segments = serialize((build, arguments))
         setting = _import_path(), _working_folder(), _environment()
         for identity, segment in segments.items():
             if identity not in _segments:

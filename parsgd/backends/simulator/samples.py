@@ -37,11 +37,12 @@ from parsgd.engine.samples.strategy import allocate_shared, run_loop
 from parsgd.engine.samples.task import BLOCK, FIRST, LIMIT, Task
 from parsgd.engine.updates.scale import DIVISOR, ScalePenalty, reduce_divisor
 from parsgd.errors import OptionError, ParsgdWarning
-from parsgd.kernels.cache import involves_users_code
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.locks import LINE
 from parsgd.kernels.memory import shared_zeros
+from parsgd.kernels.pipeline import tuple_classes
 from parsgd.support.collector import without_garbage_collection
+from parsgd.support.values import is_built_in
 
 _WAITS = (
     "waits for a lock",
@@ -244,9 +245,9 @@ def _fits_small_stacks(job: Job, task: Task) -> bool:
     A user's code may recurse, call LAPACK, or enter the interpreter, as `print` does. Larger stacks
     would not help, because Python 3.14 aborts when it finds itself outside its thread's stack.
     """
-    if not job.reads_rows or not numba.config.OPT:
+    if not job.source.reads_rows or not numba.config.OPT:  # the first has its gradient in Python
         return False
-    return not involves_users_code(type(job.strategy), (numba.typeof(task),))
+    return all(map(is_built_in, (type(job.strategy), *tuple_classes(numba.typeof(task)))))
 
 
 def _rows_written(job: Job) -> float:
