@@ -10,6 +10,7 @@ import collections
 import copy
 import functools
 import platform
+import re
 import uuid
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -43,8 +44,10 @@ TARGET = registry.cpu_target
 # function that come from the cache could then share a symbol, and one would run for the other.
 bytecode.FunctionIdentity._unique_ids = iter(lambda: uuid.uuid4().int >> 64, None)
 
-# Code that reads Python objects at run time holds this text, and the name of their table.
-_USES_ENVIRONMENT = ".const.missing Environment: "
+# Numba's names for an address, and for a block of `objmode`.
+_LOCAL_VARIABLES = "numba.dynamic.globals", "cached_objmode_dispatcher"
+# Code that makes Python objects has a table of constants, and holds this message about it.
+_USES_ENVIRONMENT = r"missing Environment: (\w+)"
 # The symbols that exist only once Numba has compiled something in the process.
 _LATE_SYMBOLS = "NRT_", "_numba_"
 
@@ -131,13 +134,14 @@ class Library(codegen.JITCodeLibrary):
         It cannot if it holds an address, as of a global array that is too large to be copied into
         it, or if it needs more of Numba's run time than its own environment, as `print` does.
         """
-        for name in (variable.name for variable in self._final_module.global_variables):
-            if name.startswith("numba.dynamic.globals"):
-                return False
-            if name.startswith(_USES_ENVIRONMENT) and name != _USES_ENVIRONMENT + own_environment:
-                return False
-        is_late = any(name.startswith(_LATE_SYMBOLS) for name in self.undefined_symbols())
-        return not is_late and not self._reload_init
+        module, undefined = self._final_module, self.undefined_symbols()
+        if any(variable.name.startswith(_LOCAL_VARIABLES) for variable in module.global_variables):
+            return False
+        if self._reload_init or any(name.startswith(_LATE_SYMBOLS) for name in undefined):
+            return False
+        if "numba_gil_ensure" not in undefined:  # it never enters Python
+            return True
+        return set(re.findall(_USES_ENVIRONMENT, str(module))) <= {own_environment}
 
     def add_linking_library(self, library: Any) -> None:
         if library is not rtsys.library:  # nothing here counts references

@@ -17,13 +17,12 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from numba.core.dispatcher import Dispatcher
-from numba.core.serialize import custom_reduce
 
 from parsgd.errors import OptionError
-from parsgd.kernels.digest import Digest
+from parsgd.kernels.digest import Digest, members
 from parsgd.kernels.extensions import is_toolchain
 from parsgd.kernels.summaries import packages_of
 
@@ -104,14 +103,32 @@ def _by_value() -> Any:
 
     class ByValue(cloudpickle.Pickler):
         def reducer_override(self, thing: Any) -> Any:
-            if not isinstance(thing, Dispatcher):
-                return super().reducer_override(thing)
-            # A process keeps the first function that it gets under an id, with its old globals.
-            states = cast(Any, thing)._reduce_states()
-            states["uuid"] += Digest(thing).text_in_process
-            return custom_reduce(type(thing), states)
+            if isinstance(thing, Dispatcher):
+                return _reduce_dispatcher(thing)
+            recipe = super().reducer_override(thing)
+            if inspect.isclass(thing) and recipe is not NotImplemented and len(recipe) > 2:
+                # cloudpickle leaves out what equals a base's member, which would change the digest.
+                attributes = recipe[2][0]
+                for name in members(thing) - attributes.keys():
+                    if any(
+                        vars(thing)[name] is vars(base).get(name, ...) for base in thing.__bases__
+                    ):
+                        attributes[name] = vars(thing)[name]
+            return recipe
 
     return ByValue
+
+
+def _reduce_dispatcher(function: Any) -> Any:
+    """Numba would use a pickler of its own, which knows nothing of the user's modules."""
+    states = function._reduce_states()
+    # A process keeps the first function that it gets under an id, so each version needs its own.
+    states["uuid"] += Digest(function).text_in_process
+    return _rebuild_dispatcher, (type(function), states)
+
+
+def _rebuild_dispatcher(kind: Any, states: dict[str, Any]) -> Any:
+    return kind._rebuild(**states)
 
 
 def ship(message: Any, persistent_id: Callable[[Any], Any]) -> Shipment:

@@ -145,7 +145,8 @@ class Summary:
             return "@"
         versions = [getattr(sys.modules.get(name), "__version__", "") for name in sorted(packages)]
         name = code.__name__ if inspect.ismodule(code) else _full_name(code)
-        return f"{name}{versions}{self.describe(vars(code).get('__wrapped__'))}"
+        wrapped = getattr(code, "__wrapped__", None) if inspect.isfunction(code) else None
+        return f"{name}{versions}{self.describe(wrapped)}"
 
     def parts(self, value: Any) -> list[Any]:
         if type(value) is list:

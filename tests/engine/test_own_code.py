@@ -49,30 +49,29 @@ def test_an_edit_never_runs_stale_code(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the model fits worse")
 @pytest.mark.parametrize("backend", [parsgd.Processes(), parsgd.Simulator()], ids=repr)
 def test_a_strategys_kernel_and_its_helper_see_a_changed_global_at_the_next_run(backend):
     mark = 1.0
 
     @numba.njit
-    def marked():
-        return mark
+    def marked(depth):
+        return marked(depth - 1) if depth else mark
 
     @parsgd.kernel
     def loop(task):
         while task.claim():
-            task.w[0], task.w[1] = mark, marked()
+            for j in range(task.w.size):
+                task.w[j] = mark if j % 2 else marked(3)
 
     class Marking(parsgd.SampleStrategy):
         def work(self, task, shared):
             loop(task)
 
     given = parsgd.Problem(*arrays(sparse=False), "squared", 0, False, dtype="float64")
-    found = []
     for wanted in (1.0, 2.0, 1.0):
         mark = wanted
-        found.append(run(given, Marking(), 2, 1, 0.01, backend=backend).weights[:2])
-    assert_allclose(found[1], 2 * found[0])
-    assert found[0].all() and found[2].tolist() == found[0].tolist()
+        assert_allclose(run(given, Marking(), 2, 1, 0.01, backend=backend).weights, wanted)
 
 
 class Mistyped(parsgd.Loss):

@@ -155,7 +155,11 @@ def run_script(folder, script, number=1):
     (folder / "settings.py").write_text(SETTINGS.replace("EDITED", str(number)))
     settings = {"PARSGD_CACHE_DIR": str(folder / "cache"), "PYTHONDONTWRITEBYTECODE": "1"}
     done = python(
-        "-c", script.replace("EDITED", str(number)), cwd=folder, env=os.environ | settings
+        "-c",
+        script.replace("EDITED", str(number)),
+        cwd=folder,
+        timeout=60,
+        env=os.environ | settings,
     )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
