@@ -48,8 +48,8 @@ bytecode.FunctionIdentity._unique_ids = iter(lambda: uuid.uuid4().int >> 64, Non
 _LOCAL_VARIABLES = "numba.dynamic.globals", "cached_objmode_dispatcher"
 # Code that makes Python objects has a table of constants, and holds this message about it.
 _USES_ENVIRONMENT = r"missing Environment: (\w+)"
-# The symbols that exist only once Numba has compiled something in the process.
-_LATE_SYMBOLS = "NRT_", "_numba_"
+# The symbols that Numba defines only while it compiles. The last is for a recursive call.
+_LATE_SYMBOLS = "NRT_", "_numba_", ".numba.unresolved$"
 
 # These serve parts of Python that parsgd's own compiled code does not use.
 _UNUSED_PASSES = (

@@ -49,7 +49,7 @@ def test_an_edit_never_runs_stale_code(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:the model fits worse")
+@pytest.mark.filterwarnings("ignore::parsgd.ParsgdWarning")
 @pytest.mark.parametrize("backend", [parsgd.Processes(), parsgd.Simulator()], ids=repr)
 def test_a_strategys_kernel_and_its_helper_see_a_changed_global_at_the_next_run(backend):
     mark = 1.0
@@ -62,7 +62,7 @@ def test_a_strategys_kernel_and_its_helper_see_a_changed_global_at_the_next_run(
     def loop(task):
         while task.claim():
             for j in range(task.w.size):
-                task.w[j] = mark if j % 2 else marked(3)
+                task.w[j] = mark if j % 2 else marked(j)
 
     class Marking(parsgd.SampleStrategy):
         def work(self, task, shared):

@@ -131,6 +131,14 @@ def in_python():
 class ObjectMode(parsgd.Loss):
     def value(self, score, y): return in_python()
 
+@numba.njit
+def ping(depth): return pong(depth - 1) if depth else EDITED.0
+@numba.njit
+def pong(depth): return ping(depth) if depth else EDITED.0
+@case
+class MutualRecursion(parsgd.Loss):
+    def value(self, score, y): return ping(int(3 * score))
+
 def stub(): pass
 overload(stub)(lambda: lambda: EDITED)
 @case
