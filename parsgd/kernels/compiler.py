@@ -161,7 +161,7 @@ class _KernelCache(caching.NullCache):
         if not (returned.is_ours and returned.is_portable):
             return
         # The last item has the environments of the functions that it calls, which it does not use.
-        if reduced := key.dumps(result._reduce()[:-1]):
+        if reduced := key.dumps(result._replace(type_annotation=None)._reduce()[:-1]):
             cache.save(key.name, (needs_of(library), reduced))
 
 

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from parsgd.kernels.summaries import Summary, packages_of
+from parsgd.kernels.summaries import Summary, fields_of, packages_of, stands_for_another
 
 _Summaries = dict[tuple[int, str | None], tuple[Any, Summary]]
 
@@ -47,8 +47,9 @@ class Digest:
         self.is_portable = True  # whether it may be compared with a digest from another process
         self._names, self._opaque = set(names), list[Any]()
         self._numbers: dict[int, int] = {}
+        self._others: _Summaries = {} if (shared := _others.get()) is None else shared
         self._hash = hashlib.sha256()
-        self._add("", self.summarise(things))
+        self._add("", self.summarise(things), is_ours=False)
         self._walk()
 
     @property
@@ -64,50 +65,47 @@ class Digest:
     def summarise(self, thing: Any, is_ours: bool = False) -> Summary:
         return Summary(thing, is_ours)
 
-    def summary_of(self, code: Any, member: str | None) -> Summary:
-        is_ours = _is_ours(code)
-        known = _ours if is_ours else _others.get()
-        if known is None:
-            known = {}
-        if (id(code), member) not in known:
-            summary = self.summarise(code if member is None else (vars(code)[member],), is_ours)
-            known[id(code), member] = code, summary
-        return known[id(code), member][1]
-
     def members_of(self, code: Any) -> frozenset[str]:
         """The names of those members of a class or module that count so far."""
         return (_our_members(code) if _is_ours(code) else members(code)) & self._names
 
     def _walk(self) -> None:
-        done = 0
+        """A member may mention new names, which other members have, so this goes in rounds."""
         taken: dict[int, set[str]] = {}  # the members of each class and module, by its number
-        while True:
-            is_complete = True
+        done, has_grown = 0, True
+        while has_grown:
             while done < len(self.reached):
-                code = self.reached[done]
-                is_ours = _is_ours(code)
-                self.is_ours &= is_ours
-                self._add(f"{done}", self.summary_of(code, None), is_ours)
-                if not inspect.isfunction(code):
+                self._visit(done, None)
+                if not inspect.isfunction(self.reached[done]):
                     taken[done] = set()
                 done += 1
+            has_grown = False
             for number, names in taken.items():
-                code = self.reached[number]
-                for name in sorted(self.members_of(code) - names):
-                    self._add(f"{number}.{name}", self.summary_of(code, name), _is_ours(code))
+                for name in sorted(self.members_of(self.reached[number]) - names):
+                    self._visit(number, name)
                     names.add(name)
-                    is_complete = False
-            if is_complete:
-                return
+                    has_grown = True
 
-    def _add(self, label: str, summary: Summary, is_ours: bool = False) -> None:
+    def _visit(self, number: int, member: str | None) -> None:
+        code = self.reached[number]
+        is_ours, place = _is_ours(code), (id(code), member)
+        known = _ours if is_ours else self._others
+        if place not in known:
+            # A member that is a function is only referred to here, and is visited in its turn.
+            thing = code if member is None else (vars(code)[member],)
+            known[place] = code, self.summarise(thing, is_ours)
+        self.is_ours &= is_ours
+        self._add(f"{number} {member}", known[place][1], is_ours)
+
+    def _add(self, label: str, summary: Summary, is_ours: bool) -> None:
         # Code is referred to by number, because two closures or classes may have one name.
+        numbers = []
         for code in summary.reached:
             if id(code) not in self._numbers:
                 self._numbers[id(code)] = len(self.reached)
                 self.reached.append(code)
-        numbers = [self._numbers[id(code)] for code in summary.reached]
-        self._hash.update(f"{label} {summary.text} {numbers}\n".encode(errors="surrogatepass"))
+            numbers.append(self._numbers[id(code)])
+        self._hash.update(f"{label} {summary.hash} {numbers}\n".encode())
         self._names |= summary.names
         self._opaque += summary.opaque
         self.is_portable &= is_ours or summary.is_portable
@@ -115,9 +113,9 @@ class Digest:
 
 def members(code: Any) -> frozenset[str]:
     """What a class or module defines, apart from the records that Python keeps in it."""
-    if vars(code).get("_origin", code) is not code and inspect.isclass(code):
-        return frozenset()  # a tuple has the members of the class that it stands for
-    fields = vars(code).get("_fields", ()) if inspect.isclass(code) else ()
+    if stands_for_another(code):
+        return frozenset()
+    fields = fields_of(code)
     return frozenset(
         name
         for name, member in vars(code).items()

@@ -52,5 +52,5 @@ def _definitions() -> Iterator[tuple[Any, Any]]:
 
 
 def _is_foreign(code: Any) -> bool:
-    package = (getattr(code, "__module__", None) or "builtins").partition(".")[0]
+    package = str(getattr(code, "__module__", None) or "builtins").partition(".")[0]
     return package != "parsgd" and not is_toolchain(package)

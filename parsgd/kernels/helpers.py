@@ -105,7 +105,10 @@ class Helper:
 
     @functools.cached_property
     def _dispatcher(self) -> Any:
-        """The user's methods go through Numba's usual pipeline, in which all of Numba works."""
+        """The user's methods go through Numba's usual pipeline, in which all of Numba works.
+
+        They are stored only as part of the helpers and kernels that call them.
+        """
         if config.DISABLE_JIT:
             raise CompileError(
                 f"{self.function.__qualname__} must be compiled; unset NUMBA_DISABLE_JIT"

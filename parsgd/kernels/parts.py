@@ -40,7 +40,9 @@ def is_outdated(kind: Any) -> bool:
     kind = getattr(kind, "_owner", kind)
     if is_built_in(kind) or not hasattr(kind, "_origin"):
         return False
-    if getattr(kind, "_version", None) != _version(kind._origin):
+    if not hasattr(kind, "_version"):  # the user's own tuple with methods, which has no versions
+        return True
+    if kind._version != _version(kind._origin):
         kind._version = None
     return kind._version is None
 

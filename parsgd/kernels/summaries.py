@@ -1,10 +1,10 @@
-"""Turns one function, class or value into text that differs whenever its behaviour can.
+"""Turns one function, class or value into a hash that differs whenever its behaviour can.
 
 Other code that it refers to is only listed, and `digest.py` follows those lists. Comments,
 docstrings and line numbers are left out.
 """
 
-import contextlib
+import builtins
 import dataclasses
 import dis
 import enum
@@ -66,11 +66,22 @@ def packages_of(code: Any) -> set[str]:
     return {str(module).partition(".")[0] for module in modules}
 
 
+def fields_of(code: Any) -> tuple[str, ...]:
+    """Those of a named tuple's class, or none."""
+    is_tuple = inspect.isclass(code) and issubclass(code, tuple)
+    return getattr(code, "_fields", ()) if is_tuple else ()
+
+
+def stands_for_another(code: Any) -> bool:
+    """Whether this is a tuple class whose members are those of its `_origin`, as in `parts.py`."""
+    return bool(fields_of(code)) and vars(code).get("_origin", code) is not code
+
+
 def _only_claims_to_be_pythons(kind: type) -> bool:
     """A class from `exec` says that it is in `builtins`, and one from `new_class` in `types`."""
     if kind.__flags__ & _WRITTEN_IN_C or kind.__module__ not in sys.stdlib_module_names:
         return False
-    return getattr(sys.modules.get(kind.__module__), kind.__name__, None) is not kind
+    return _in_module(kind.__module__, kind.__name__) is not kind
 
 
 def _code_objects(code: CodeType) -> Iterator[CodeType]:
@@ -81,8 +92,10 @@ def _code_objects(code: CodeType) -> Iterator[CodeType]:
 
 def _global_names(code: CodeType) -> Iterator[str]:
     """`co_names` would add attributes, so that `data.y` drew in a script's `y`. `dis` is slow."""
-    high = 0
-    for operation, low in zip(code.co_code[::2], code.co_code[1::2], strict=True):
+    high, content = 0, code.co_code
+    for operation, low in zip(content[::2], content[1::2], strict=True):
+        if not operation:  # most are room for the interpreter's caches
+            continue
         if operation == _LOAD_GLOBAL:
             yield code.co_names[(high + low) >> 1]
         elif operation == _LOAD_NAME:
@@ -97,25 +110,27 @@ class Summary:
     """
 
     def __init__(self, thing: Any, is_ours: bool = False) -> None:
-        self.reached: list[Any] = []  # functions, classes and modules, in the order of the text
+        self.reached: list[Any] = []  # functions, classes and modules, in the order of mention
         self.names: set[str] = set()  # that it may look up in any class or module
-        self.is_portable = True  # whether equal text means equal machine code in any process
+        self.is_portable = True  # whether an equal hash means equal machine code in any process
         self.opaque: list[Any] = []  # objects that only their identity tells apart
         self._is_ours, self._numbers = is_ours, dict[int, tuple[int, Any]]()
         if inspect.isfunction(thing):
-            self.text = self._of_function(thing)
+            text = self._of_function(thing)
         elif inspect.isclass(thing):
-            self.text = self._of_class(thing)
+            text = self._of_class(thing)
         elif inspect.ismodule(thing):
-            self.text = self._of_module(thing)
+            text = self._of_module(thing)
         else:
-            self.text = self.describe(thing)
+            text = self.describe(thing)
+        self.hash = hashlib.sha256(text.encode()).hexdigest()
 
     def is_library(self, package: str) -> bool:
         """Whether a version stands for the code of this package."""
         return extensions.is_toolchain(package)
 
     def describe(self, value: Any) -> str:
+        """Text for a value, in which "@" stands for the next item of `reached`."""
         if type(value) in _PLAIN or isinstance(value, np.dtype):
             return repr(value)
         if type(value) is str:
@@ -128,6 +143,8 @@ class Summary:
             return self._of_type(value)
         if inspect.isfunction(value) or inspect.isclass(value) or inspect.ismodule(value):
             return self._refer_to(value)
+        if type(value) is tuple:
+            return self._all(*value)
         if isinstance(value, tuple):
             return self._all(type(value), *value)
         if id(value) in self._numbers:  # it may contain itself
@@ -143,7 +160,7 @@ class Summary:
         if not all(map(self.is_library, packages)):
             self.reached.append(code)
             return "@"
-        versions = [getattr(sys.modules.get(name), "__version__", "") for name in sorted(packages)]
+        versions = [_in_module(name, "__version__") for name in sorted(packages)]
         name = code.__name__ if inspect.ismodule(code) else _full_name(code)
         wrapped = getattr(code, "__wrapped__", None) if inspect.isfunction(code) else None
         return f"{name}{versions}{self.describe(wrapped)}"
@@ -197,16 +214,15 @@ class Summary:
             return [str(value)]
         if self._is_ours:  # Python's own state, which compiled code does not read
             return []
-        with contextlib.suppress(Exception):  # an object may raise anything when it is pickled
+        # The user's own object may leave out of its pickle what its methods read.
+        is_users = not all(map(self.is_library, packages_of(type(value))))
+        parts = [getattr(value, "__dict__", None)] if is_users else []
+        try:
             recipe = value.__reduce_ex__(pickle.HIGHEST_PROTOCOL - 1)
-            parts = [list(part) if isinstance(part, Iterator) else part for part in recipe]
-            return [*parts, getattr(value, "__dict__", None)] if self._is_users(value) else parts
-        self.opaque.append(value)
-        return [getattr(value, "__dict__", None)]
-
-    def _is_users(self, value: Any) -> bool:
-        """Such an object may leave out of its pickle what its methods read."""
-        return not all(map(self.is_library, packages_of(type(value))))
+            parts += [list(part) if isinstance(part, Iterator) else part for part in recipe]
+        except Exception:  # an object may raise anything when it is pickled
+            self.opaque.append(value)
+        return parts
 
     def _of_type(self, kind: Any) -> str:
         if isinstance(kind, types.BaseTuple):  # not by name, which a packed class has at random
@@ -229,7 +245,7 @@ class Summary:
                 constants[0] = None
             counts = code.co_argcount, code.co_kwonlyargcount, code.co_flags
             variables = code.co_names, code.co_varnames, code.co_freevars
-            texts.append(repr((code.co_code, code.co_exceptiontable, counts, variables)))
+            texts.append(repr((code.co_code.hex(), code.co_exceptiontable, counts, variables)))
             texts.append(self._all(*constants))
             self.names.update(code.co_names)
         defaults = function.__defaults__, function.__kwdefaults__
@@ -238,7 +254,7 @@ class Summary:
 
     def named_values(self, function: FunctionType, codes: list[CodeType]) -> list[Any]:
         """The globals and free variables that it mentions, also those in parsgd's modules."""
-        scope, built_in = function.__globals__, function.__builtins__
+        scope, built_in = function.__globals__, vars(builtins)
         names = sorted({name for code in codes for name in _global_names(code)})
         values = [scope.get(name, built_in.get(name, ...)) for name in names]
         for cell in function.__closure__ or ():
@@ -255,8 +271,8 @@ class Summary:
         return values
 
     def _of_class(self, kind: Any) -> str:
-        fields = getattr(kind, "_fields", None), getattr(kind, "_field_defaults", None)
-        if vars(kind).get("_origin", kind) is not kind:  # a tuple that stands for another class
+        fields = fields_of(kind), getattr(kind, "_field_defaults", None)
+        if stands_for_another(kind):
             return self._all(kind._origin, vars(kind).get("_owner"), fields)
         # An exception's class is pickled into the machine code, and would come back as another.
         # A metaclass can give a class any attribute, or compile it, as that of `jitclass` does.
@@ -269,6 +285,10 @@ class Summary:
     def _of_module(self, module: ModuleType) -> str:
         self.is_portable = "__getattr__" not in vars(module) and type(module) is ModuleType
         return module.__name__
+
+
+def _in_module(module: str, name: str) -> Any:
+    return getattr(sys.modules.get(module), "__dict__", {}).get(name)
 
 
 def _full_name(code: Any) -> str:
@@ -288,6 +308,6 @@ def _name_in_toolchain(value: Any) -> str | None:
         return None
     module = "numpy" if isinstance(value, np.ufunc) else str(getattr(value, "__module__", None))
     name = str(getattr(value, "__name__", None))
-    is_there = getattr(sys.modules.get(module), "__dict__", {}).get(name) is value
+    is_there = _in_module(module, name) is value
     is_known = is_there and extensions.is_toolchain(module.partition(".")[0])
     return f"{module}.{name}" if is_known else None

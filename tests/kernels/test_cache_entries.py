@@ -65,6 +65,7 @@ def test_a_key_follows_every_constant_in_reach(source, module):
         "import functools\n@functools.wraps(np.isscalar)\ndef g(): return {}\ndef f(): return g()",
         "K = types.new_class('K'); K.C = {}\ndef f(): return K.C",
         "class A: C = 1\nclass B: C = 2\nclass K(*(A, B)[::3 - 2 * {}]): pass\ndef f(): return K.C",
+        "class K: _origin, _fields, C = 0, ('C',), {}\ndef f(): return K.C",
         "C = [{}]; C.append(C)\ndef f(): return C",
         "C = np.arange(4.0)[::{}][:2]\ndef f(): return C",
     ],
