@@ -1,4 +1,4 @@
-"""Opens data files, compressed or not, and detects their format."""
+"""Opens data files, compressed or not, decodes their text, and detects their format."""
 
 import bz2
 import contextlib
@@ -7,15 +7,29 @@ import lzma
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
-from parsgd.data.decoding import decode
 from parsgd.data.text_formats import find_text_format
 from parsgd.errors import DataError
 
 FORMATS = ("libsvm", "csv", "npz", "parquet", "idx")
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _HEAD_BYTES = 1 << 16
+# Tried in order, unless a byte order mark names the encoding. Statistical detectors misjudge
+# tables, which are mostly digits. Latin-1 takes any bytes, so none is ever consulted.
+_ENCODINGS = ("utf-8", "windows-1252", "latin-1")
+
+
+class Decoded(NamedTuple):
+    text: str
+    encoding: str
+
+
+def decode(content: bytes) -> Decoded:
+    from bs4.dammit import UnicodeDammit  # here, so that training on arrays never loads it
+
+    found = UnicodeDammit(content, user_encodings=_ENCODINGS)
+    return Decoded(found.unicode_markup or "", str(found.original_encoding))
 
 
 def is_compressed(path: Path) -> bool:

@@ -11,7 +11,7 @@ from parsgd.data import ratings
 from parsgd.data.arrays import read_parquet
 from parsgd.data.cells import MISSING, is_identifier
 from parsgd.data.columns import is_left_out
-from parsgd.data.csv.layout import Expected
+from parsgd.data.csv.outline import Expected
 from parsgd.data.csv.reader import CsvFile
 from parsgd.data.csv.values import Kind, Wanted, read_values, with_all_digits
 from parsgd.data.encoder import Encoder

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from parsgd.data.cells import is_number
-from parsgd.data.csv.records import Dialect, Record, bare_cells, first_records
+from parsgd.data.csv.raw_rows import Dialect, RawRow, bare_cells, first_rows
 
 SEPARATORS = ("\t", ";", "|", "::", ",", " ")  # in order of preference
 
@@ -24,21 +24,19 @@ def _has_unescaped_quotes(lines: list[str]) -> bool:
     if len(tabs) > 1 or tabs == {0}:
         return False
     # Rows that are each broken inside a quoted cell also give lines of one width, but too narrow.
-    return (
-        min(len(row.cells) for row in first_records(lines, Dialect("\t"), first)) <= min(tabs) + 1
-    )
+    return min(len(row.cells) for row in first_rows(lines, Dialect("\t"), first)) <= min(tabs) + 1
 
 
 def dialect_for(separator: str, lines: list[str]) -> Dialect:
     return Dialect(separator, quoted=not (separator == "\t" and _has_unescaped_quotes(lines)))
 
 
-def _is_badly_cut(record: Record, lines: list[str], dialect: Dialect) -> bool:
+def _is_badly_cut(row: RawRow, lines: list[str], dialect: Dialect) -> bool:
     """Return whether a cell has half a pair of quotes, or the remains of another separator.
 
     A cell that is properly quoted may hold anything.
     """
-    bare = bare_cells(record, lines, dialect)
+    bare = bare_cells(row, lines, dialect)
     return bare is None or any(
         "\t" in cell or cell.count('"') % 2 == 1 or cell.endswith((",", ";", "|")) for cell in bare
     )
@@ -52,14 +50,14 @@ def _evidence(lines: list[str], separator: str) -> tuple[float, tuple[Any, ...]]
     quoted cell, and yields more numbers.
     """
     dialect = dialect_for(separator, lines)
-    records = first_records(lines, dialect)
-    rows = [record.cells for record in records]
+    raw = first_rows(lines, dialect)
+    rows = [row.cells for row in raw]
     widths = collections.Counter(len(row) for row in rows if len(row) > 1)
-    if not widths or not any(separator in line for line in lines[: records[-1].end]):
+    if not widths or not any(separator in line for line in lines[: raw[-1].end]):
         return 0, ()
     [(width, count)] = widths.most_common(1)
     regular = [row for row in rows if len(row) == width]
-    damaged = sum(_is_badly_cut(row, lines, dialect) for row in records if len(row.cells) == width)
+    damaged = sum(_is_badly_cut(row, lines, dialect) for row in raw if len(row.cells) == width)
     digits = [re.search(r"\d", "".join(row)) is not None for row in rows[:20]]
     has_header = any(
         len(rows[k]) == len(rows[k + 1]) == width and below and not above

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from parsgd.data.cells import MISSING
-from parsgd.data.csv.layout import Layout
-from parsgd.data.csv.records import Dialect, Record, bare_cells, split_records
+from parsgd.data.csv.outline import Outline
+from parsgd.data.csv.raw_rows import Dialect, RawRow, bare_cells, split_into_rows
 from parsgd.errors import DataError
 
 # Before 3.1, pandas drops the last digits of a long number unless it is asked not to.
@@ -26,14 +26,14 @@ class Body:
     have a line break in a cell.
     """
 
-    def __init__(self, lines: list[str], layout: Layout, path: Path) -> None:
-        first, below = layout.first_line, lines[layout.first_line :]
-        self._dialect, self._width = layout.dialect, layout.width
+    def __init__(self, lines: list[str], outline: Outline, path: Path) -> None:
+        first, below = outline.first_line, lines[outline.first_line :]
+        self._dialect, self._width = outline.dialect, outline.width
         self.empty: list[int] = []
         self.joined: list[int] = []
         self._lines = np.array([n for n, line in enumerate(below, first + 1) if line.strip()], int)
         self._text = self._dialect.prepare("".join(line for line in below if line.strip())).encode()
-        has_blank_rows = any(_is_row(line, layout) for line in below if not line.strip())
+        has_blank_rows = any(_is_row(line, outline) for line in below if not line.strip())
         if not self._text and not has_blank_rows:
             raise DataError(f"{path} is empty: it has no rows of data")
         trouble = None
@@ -46,22 +46,22 @@ class Body:
                 return
         except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
             trouble = error
-        # pandas pads a short row in silence, and cannot tell on which line a record began.
-        records = split_records(below, layout.dialect, first, keep_empty=True)
-        records = _without_blank_lines(records, lines, layout)
-        if not records:
+        # pandas pads a short row in silence, and cannot tell on which line it began.
+        rows = split_into_rows(below, outline.dialect, first, keep_empty=True)
+        rows = _without_blank_lines(rows, lines, outline)
+        if not rows:
             raise DataError(f"{path} is empty: it has no rows of data")
         if "EOF inside string" in str(trouble):
-            raise DataError(f"{path}, line {records[-1].start + 1}: a quote is never closed")
-        _check_records(records, lines, layout, path)
-        self.empty = [start + 1 for start, _, cells in records if not any(cells)]
-        self.joined = [start + 1 for start, end, _ in records if end - start > 1]
+            raise DataError(f"{path}, line {rows[-1].start + 1}: a quote is never closed")
+        _check_rows(rows, lines, outline, path)
+        self.empty = [start + 1 for start, _, cells in rows if not any(cells)]
+        self.joined = [start + 1 for start, end, _ in rows if end - start > 1]
         clean = io.StringIO()
         csv.writer(clean).writerows(
-            (cells + [""] * layout.width)[: layout.width] for *_, cells in records
+            (cells + [""] * outline.width)[: outline.width] for *_, cells in rows
         )
         self._text, self._dialect = clean.getvalue().encode(), Dialect(",")
-        self._lines = np.array([record.start + 1 for record in records])
+        self._lines = np.array([row.start + 1 for row in rows])
         self.frame = self._parse(na_values=MISSING).set_axis(self._lines)
 
     def as_typed(self, columns: list[int]) -> pd.DataFrame:
@@ -83,38 +83,38 @@ class Body:
         )
 
 
-def _is_row(line: str, layout: Layout) -> bool:
+def _is_row(line: str, outline: Outline) -> bool:
     """A blank line is a row in a table of one column, and so are bare tabs between columns."""
-    has_cells = layout.dialect.separator == "\t" and "\t" in line
-    return layout.width == 1 or has_cells or bool(line.strip())
+    has_cells = outline.dialect.separator == "\t" and "\t" in line
+    return outline.width == 1 or has_cells or bool(line.strip())
 
 
-def _without_blank_lines(records: list[Record], lines: list[str], layout: Layout) -> list[Record]:
-    rows = [record for record in records if _is_row(lines[record.start], layout)]
-    while layout.width == 1 and rows and not lines[rows[-1].start].strip():
-        rows.pop()
-    return rows
+def _without_blank_lines(rows: list[RawRow], lines: list[str], outline: Outline) -> list[RawRow]:
+    kept = [row for row in rows if _is_row(lines[row.start], outline)]
+    while outline.width == 1 and kept and not lines[kept[-1].start].strip():
+        kept.pop()
+    return kept
 
 
-def _check_records(records: list[Record], lines: list[str], layout: Layout, path: Path) -> None:
-    records = [record for record in records if any(record.cells)]
+def _check_rows(rows: list[RawRow], lines: list[str], outline: Outline, path: Path) -> None:
+    rows = [row for row in rows if any(row.cells)]
     # Rows may leave out columns at the end that are empty anyway.
-    used = (k + 1 for *_, cells in records[:50] for k, cell in enumerate(cells) if cell)
-    least = min(max(used, default=0), layout.width)
-    for record in records:
-        start, end, cells = record
-        if end - start > 1 and bare_cells(record, lines, layout.dialect) is None:
+    used = (k + 1 for *_, cells in rows[:50] for k, cell in enumerate(cells) if cell)
+    least = min(max(used, default=0), outline.width)
+    for row in rows:
+        start, end, cells = row
+        if end - start > 1 and bare_cells(row, lines, outline.dialect) is None:
             raise DataError(
                 f"{path}, line {start + 1}: a quote opens here and closes on line {end}, "
                 "which would make one cell of several rows; remove it, or put the cell in "
                 'quotes and write the quote as ""'
             )
-        if len(cells) < least or any(cells[layout.width :]):
-            is_last = start == records[-1].start
+        if len(cells) < least or any(cells[outline.width :]):
+            is_last = start == rows[-1].start
             hint = "; the file may be truncated, or end with a note" if is_last else ""
-            if layout.dialect.separator == "\t":
+            if outline.dialect.separator == "\t":
                 hint += "; if runs of tabs only line the columns up, say --separator space"
             raise DataError(
                 f"{path}, line {start + 1} has {len(cells)} cells where others have "
-                f"{layout.width}{hint}"
+                f"{outline.width}{hint}"
             )

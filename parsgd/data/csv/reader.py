@@ -6,10 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from parsgd.data.cells import MISSING, as_text, is_number
-from parsgd.data.csv.layout import Expected, find_layout
+from parsgd.data.csv.outline import Expected, find_outline
 from parsgd.data.csv.parsing import Body
-from parsgd.data.decoding import decode
-from parsgd.data.files import opened, refuse_binary
+from parsgd.data.files import decode, opened, refuse_binary
 from parsgd.errors import DataError
 from parsgd.support.machine import require_memory
 
@@ -46,12 +45,12 @@ class CsvFile:
     ) -> None:
         self.path, self._notes, lines = path, notes, _read_lines(path, notes)
         self.every_row = every_row
-        layout = find_layout(lines, path, separator, header, later, notes, every_row)
-        self.separator, self.has_header = layout.dialect.separator, layout.names is not None
-        self._headings = layout.names or [""] * layout.width
-        self._body = Body(lines, layout, path)
+        outline = find_outline(lines, path, separator, header, later, notes, every_row)
+        self.separator, self.has_header = outline.dialect.separator, outline.names is not None
+        self._headings = outline.names or [""] * outline.width
+        self._body = Body(lines, outline, path)
         self.frame = self._body.frame
-        if not layout.dialect.quoted:
+        if not outline.dialect.quoted:
             notes.append(f"in {path.name}, quotes do not come in pairs, so they are read as text")
         if joined := self._body.joined:  # two stray quotes look the same, and would hide rows
             notes.append(

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from parsgd.data.decoding import decode
-from parsgd.data.files import opened
+from parsgd.data.files import decode, opened
 from parsgd.data.labels import LARGEST_EXACT
 from parsgd.data.libsvm import parser
 from parsgd.data.matrix import BYTES_PER_WEIGHT

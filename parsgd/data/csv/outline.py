@@ -8,7 +8,7 @@ from pathlib import Path
 
 from parsgd.data.cells import MISSING, is_number
 from parsgd.data.csv.dialects import SEPARATORS, choose_separator, dialect_for
-from parsgd.data.csv.records import Dialect, Record, bare_cells, first_records
+from parsgd.data.csv.raw_rows import Dialect, RawRow, bare_cells, first_rows
 from parsgd.data.names import match_names
 from parsgd.data.ratings import names_both_sides
 from parsgd.errors import DataError
@@ -30,14 +30,14 @@ class Expected:
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class Outline:
     dialect: Dialect
     first_line: int  # the line on which the data starts, counting from 0
     width: int
     names: list[str] | None
 
 
-def _columns(rows: list[Record], width: int) -> list[list[str]]:
+def _columns(rows: list[RawRow], width: int) -> list[list[str]]:
     whole = [row.cells for row in rows if len(row.cells) >= width]
     return [[cells[k] for cells in whole if cells[k] not in MISSING] for k in range(width)]
 
@@ -76,7 +76,7 @@ def _refuse_years(first: list[str], columns: list[list[str]], path: Path) -> Non
         )
 
 
-def _header_with_numbers(row: Record, columns: list[list[str]], path: Path) -> bool:
+def _header_with_numbers(row: RawRow, columns: list[list[str]], path: Path) -> bool:
     """Judge a first row that has numbers, and not the headings that the training file had."""
     if len(row.cells) < 3 or row.cells != [str(k) for k in range(len(row.cells))]:
         return False
@@ -100,7 +100,7 @@ def _header_above_words(first: list[str], columns: list[list[str]]) -> bool:
     return sum(recurs) <= len(recurs) / 2
 
 
-def _name_row_names(rows: list[Record], width: int, lines: list[str], blanks: bool) -> None:
+def _name_row_names(rows: list[RawRow], width: int, lines: list[str], blanks: bool) -> None:
     """R writes no heading for its row names, so its header is one cell short. Add that cell."""
     top = next(k for k, row in enumerate(rows) if len(row.cells) == width)
     if top == 0 or width < 3:
@@ -116,11 +116,11 @@ def _name_row_names(rows: list[Record], width: int, lines: list[str], blanks: bo
         cells.insert(0, "")
 
 
-def _count_title_rows(rows: list[Record], width: int, blanks: bool, later: Expected | None) -> int:
+def _count_title_rows(rows: list[RawRow], width: int, blanks: bool, later: Expected | None) -> int:
     """Count the rows above the table. `blanks` says that blanks separate the cells."""
     filled = max(sum(map(bool, row.cells)) for row in rows[len(rows) // 3 :])
 
-    def is_header(row: Record) -> bool:
+    def is_header(row: RawRow) -> bool:
         return later is not None and later.is_header(row.cells)
 
     def is_title(cells: list[str]) -> bool:
@@ -150,14 +150,14 @@ def _choose_dialect(lines: list[str], separator: str | None, later: Expected | N
         dialect_for(mark, lines) for mark in (later.separator, choose_separator(lines))
     )
     for dialect in (trained, found):
-        if any(later.is_header(row.cells) for row in first_records(lines, dialect)):
+        if any(later.is_header(row.cells) for row in first_rows(lines, dialect)):
             return dialect
     if later.separator in SEPARATORS and 1 not in later.widths:
         # Both may fit, as "," and ";" do with decimal commas. Detection has weighed that.
-        last = first_records(lines, found)[-1:]
+        last = first_rows(lines, found)[-1:]
         if last and len(last[0].cells) in later.widths:
             return found
-    rows = [row.cells for row in first_records(lines, trained)]
+    rows = [row.cells for row in first_rows(lines, trained)]
     fitting = [cells for cells in rows if len(cells) in later.widths]
     # A separator that is absent gives one column, so that column must hold single values.
     fitting = [cells for cells in fitting if len(cells) > 1 or _is_one_value(cells[0])]
@@ -168,7 +168,7 @@ def _is_one_value(cell: str) -> bool:
     return is_number(cell) or not re.search(r"[\t;|,]|\d +[-+]?\d", cell)
 
 
-def find_layout(
+def find_outline(
     lines: list[str],
     path: Path,
     separator: str | None,
@@ -176,8 +176,8 @@ def find_layout(
     later: Expected | None,
     notes: list[str],
     every_row: bool,
-) -> Layout:
-    """Work out the layout from the first lines. `later` is None for the training file.
+) -> Outline:
+    """Work out the outline from the first lines. `later` is None for the training file.
 
     With `every_row`, all that is not a header, or above one, is data.
     """
@@ -187,10 +187,10 @@ def find_layout(
         dialect = dialect_for(separator or hint[1], lines)
     else:
         dialect = _choose_dialect(lines, separator, later)
-    rows = first_records(lines, dialect, skipped)
+    rows = first_rows(lines, dialect, skipped)
     if not rows:
         raise DataError(f"{path} is empty: it has no rows")
-    # A quote that is never closed makes one record of all the lines after it.
+    # A quote that is never closed makes one row of all the lines after it.
     usual = rows[:-1] if len(rows) > 1 and bare_cells(rows[-1], lines, dialect) is None else rows
     widths = collections.Counter(len(row.cells) for row in usual[len(usual) // 3 :])
     width = max(widths, key=lambda count: (widths[count], count))
@@ -220,7 +220,7 @@ def find_layout(
         notes.append(_header_note(path, rows[top]))
 
     if every_row and not header:
-        return Layout(dialect, skipped, width, None)
+        return Outline(dialect, skipped, width, None)
     # Without a header below it, a row of full width with many gaps may well be data.
     while not header and top and len(rows[top - 1].cells) == width:
         if not _fits(rows[top - 1].cells, numeric, columns):
@@ -244,8 +244,8 @@ def find_layout(
         span = f"lines 1 to {rows[top - 1].end} are" if rows[top - 1].end > 1 else "line 1 is"
         notes.append(f"in {path.name}, {span} above the table, and skipped as a title")
     if header:
-        return Layout(dialect, rows[last].end, width, (first + [""] * width)[:width])
-    return Layout(dialect, rows[top].start, width, None)
+        return Outline(dialect, rows[last].end, width, (first + [""] * width)[:width])
+    return Outline(dialect, rows[top].start, width, None)
 
 
 def _continues_header(cells: list[str], numeric: list[bool]) -> bool:
@@ -273,5 +273,5 @@ def _fits(cells: list[str], numeric: list[bool], columns: list[list[str]]) -> bo
     return any(numeric[k] for k in present) or all(cells[k] in columns[k] for k in present)
 
 
-def _header_note(path: Path, row: Record) -> str:
+def _header_note(path: Path, row: RawRow) -> str:
     return f"in {path.name}, line {row.start + 1} is taken as the header; --no-header makes it data"

@@ -1,4 +1,4 @@
-"""Splits the lines of a delimited file into records, and remembers where each record was."""
+"""Splits the lines of a delimited file into rows, and remembers where each row was."""
 
 import csv
 import re
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 _LONGEST_CELL = 2**31 - 1
 _UNIT_SEPARATOR = "\x1f"
-_SAMPLE_RECORDS = 300
+_SAMPLE_ROWS = 300
 
 
 class Dialect(NamedTuple):
@@ -29,21 +29,21 @@ class Dialect(NamedTuple):
         return text.replace(self.separator, self.delimiter)
 
 
-class Record(NamedTuple):
-    start: int  # the record is lines[start:end]
+class RawRow(NamedTuple):
+    start: int  # the row is lines[start:end]
     end: int
     cells: list[str]
 
 
-def split_records(
+def split_into_rows(
     lines: Iterable[str],
     dialect: Dialect,
     first: int = 0,
     *,
     keep_empty: bool = False,
     most: int | None = None,
-) -> list[Record]:
-    """Return the records that hold a value, or all. `first` is the number of the first line."""
+) -> list[RawRow]:
+    """Return the rows that hold a value, or all. `first` is the number of the first line."""
     if dialect.separator == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader = csv.reader(
@@ -58,7 +58,7 @@ def split_records(
         for cells in reader:
             cells = [cell.strip() for cell in cells]
             if keep_empty or any(cells):
-                found.append(Record(first + start, first + reader.line_num, cells))
+                found.append(RawRow(first + start, first + reader.line_num, cells))
             if len(found) == most:
                 break
             start = reader.line_num
@@ -67,16 +67,16 @@ def split_records(
     return found
 
 
-def first_records(lines: list[str], dialect: Dialect, first: int = 0) -> list[Record]:
-    """Enough whole records to judge a file by, however many lines each has."""
-    return split_records(lines[first:], dialect, first, most=_SAMPLE_RECORDS)
+def first_rows(lines: list[str], dialect: Dialect, first: int = 0) -> list[RawRow]:
+    """Enough whole rows to judge a file by, however many lines each has."""
+    return split_into_rows(lines[first:], dialect, first, most=_SAMPLE_ROWS)
 
 
-def bare_cells(record: Record, lines: list[str], dialect: Dialect) -> list[str] | None:
+def bare_cells(row: RawRow, lines: list[str], dialect: Dialect) -> list[str] | None:
     """Return the cells that are not in quotes, or None if a cell opens a quote but ends without."""
-    text = "".join(lines[record.start : record.end])
+    text = "".join(lines[row.start : row.end])
     if not dialect.quoted or '"' not in text:
-        return record.cells
+        return row.cells
     ends = " \t" if dialect.separator == " " else re.escape(dialect.delimiter)
     quoted = rf'(?<![^{ends}]) *"(?:[^"]|"")*+" *?(?![^{ends}\n])'
     cells = re.split(f"[{ends}]", re.sub(quoted, " ", dialect.prepare(text)))
