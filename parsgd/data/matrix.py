@@ -1,7 +1,7 @@
 """Checks a feature matrix and puts it in the form that kernels read."""
 
 import dataclasses
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,6 +14,8 @@ from parsgd.kernels.rows import BinaryRows, DenseRows, PairRows, Rows, SparseRow
 from parsgd.kernels.sampling import MAX_ROWS
 from parsgd.support.machine import require_memory
 from parsgd.support.threads import in_parts, parts_for
+
+Matrix: TypeAlias = Array | sp.csr_array  # rows × features
 
 MAX_FEATURES = 2**31 - 1
 BYTES_PER_WEIGHT = 64  # covers the weight, its copies, and its penalty, count and number

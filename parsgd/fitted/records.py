@@ -46,7 +46,7 @@ def _restore_model(record: ModelRecord, given: Model | None, folder: Path) -> Mo
             f"{folder} holds a model of your own; load it in Python with "
             f"parsgd.Result.load(folder, model={call})"
         )
-    if not given.adopts_any_options and as_plain(given.stored_options()) != record["options"]:
+    if not given.can_load(record["options"]):
         raise OptionError(f"{folder} was trained with {record['options']}, not as {given!r}")
     return given
 

@@ -1,17 +1,22 @@
 """The interface of a model."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple, Protocol
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from parsgd.kernels.compiler import Array, Index, Real
 from parsgd.kernels.parts import Part
 from parsgd.kernels.rows import Rows
+from parsgd.models.axes import Axes
 from parsgd.support.inheritance import forget_if_overridden
 
+if TYPE_CHECKING:
+    from parsgd.data.matrix import Matrix
+
 Layout = dict[str, tuple[slice, tuple[int, ...]]]  # each parameter's place in the vector, and shape
+ScoreRows = Callable[["Matrix"], Array]  # from rows × features to rows × outputs
 
 
 class Data(NamedTuple):
@@ -65,8 +70,6 @@ class Model(Part):
     renumbers: ClassVar[bool] = False
     # True if `capped` shortens the automatic step for rows at which the model bends sharply.
     caps_steps: ClassVar[bool] = False
-    # True if `adopt` itself judges a stored model whose `stored_options` differ from this one's.
-    adopts_any_options: ClassVar[bool] = False
     # To multiply every score by c, multiply each of these parts by c to this power.
     target_exponents: ClassVar[dict[str, float]] = {}
 
@@ -78,8 +81,11 @@ class Model(Part):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        methods = "forward capped backward write size unpenalised offset split"
-        forget_if_overridden(cls, Model, "is_plain uses_row_numbers", methods)
+        of_gradients = "forward capped backward write size unpenalised offset split"
+        forget_if_overridden(cls, Model, "is_plain uses_row_numbers", of_gradients)
+        forget_if_overridden(
+            cls, Model, "scorer_of_parts axes_of_parts", "forward split part_units"
+        )
 
     def for_outputs(self, outputs: int) -> "Model":
         """The model that gives so many scores for each row."""
@@ -181,9 +187,34 @@ class Model(Part):
             layout[name] = slice(int(stored.flat[0]), int(stored.flat[-1]) + 1), stored.shape
         return dict(sorted(layout.items(), key=lambda item: item[1][0].start))
 
+    def scorer_of_parts(self, parts: Mapping[str, Array], data: Data) -> ScoreRows | None:
+        """A function that scores a NumPy or SciPy matrix as `forward` would, from trained parts.
+
+        It saves compiling, and need only read the weights that the rows use. With None, predictions
+        come from `forward`.
+        """
+        return None
+
+    def axes_of_parts(self) -> Axes | None:
+        """With None, a warm start needs the same features and classes, and converts no units."""
+        return None
+
+    def for_several_outputs(self) -> "Model":
+        """The model with the same `axes_of_parts` that has a score for each class."""
+        return self
+
+    def stored_name(self) -> str:
+        return type(self).__name__
+
     def stored_options(self) -> dict[str, Any]:
         """What a model must agree with to load a stored result. Their names never change."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def can_load(self, options: Mapping[str, object]) -> bool:
+        """Whether to `adopt` a stored result that has these `stored_options`."""
+        from parsgd.storage.records import as_plain  # here, so that a worker never loads it
+
+        return as_plain(self.stored_options()) == options
 
     def adopt(self, parts: Mapping[str, Array], options: Mapping[str, Any]) -> dict[str, Array]:
         """The parts of a model of this class with those `stored_options`, as this one has them."""

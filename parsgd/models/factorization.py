@@ -2,15 +2,20 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from parsgd.kernels.compiler import Array, Index, Real, u64
 from parsgd.kernels.intrinsics import items_per_line, like
 from parsgd.kernels.vectors import dot_and_copy
-from parsgd.models.base import Data, Model, Sink, Sizes
+from parsgd.models.axes import FEATURES, Axes
+from parsgd.models.base import Data, Model, ScoreRows, Sink, Sizes
 from parsgd.support.arguments import argument, whole
+
+if TYPE_CHECKING:
+    import scipy.sparse as sp
 
 
 class Factorization(Model):
@@ -107,6 +112,24 @@ class Factorization(Model):
         runs = w.reshape(data.features, -1).take(place, axis=0)
         return {"weights": runs[:, :-1], "biases": runs[:, -1]}
 
+    def scorer_of_parts(self, parts: Mapping[str, Array], data: Data) -> ScoreRows:
+        factors, biases = parts["weights"], parts["biases"]
+
+        def score(X: "sp.csr_array") -> Array:
+            users, items = X.indices[0::2], X.indices[1::2]
+            products = (factors[users].astype(float) * factors[items]).sum(1)
+            return (products + biases[users] + biases[items])[:, None]
+
+        return score
+
+    def axes_of_parts(self) -> Axes:
+        return Axes(
+            {"weights": (FEATURES, "factors"), "biases": (FEATURES,)},
+            {"factors": self.factors},
+            offset={"biases": 1 / 2},  # a rating has two biases
+            random=("weights",),
+        )
+
 
 class _Balanced(Factorization):
     """Holds the biases in units of the square root of the ratings' spread.
@@ -117,6 +140,7 @@ class _Balanced(Factorization):
 
     unit: float = 1.0
 
+    uses_row_numbers: ClassVar[bool] = False
     target_exponents: ClassVar[dict[str, float]] = {"weights": 0.5, "biases": 0.5}
 
     def bias_unit(self) -> float:

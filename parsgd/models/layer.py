@@ -4,12 +4,17 @@ For dense data the weights are grouped by output, and for sparse data by feature
 loop always runs over contiguous memory.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from parsgd.kernels.compiler import Array, Index, Real, inline, u64
 from parsgd.kernels.intrinsics import like
 from parsgd.kernels.rows import DenseRows, Rows
 from parsgd.models.base import Sink
+
+if TYPE_CHECKING:
+    from parsgd.data.matrix import Matrix
 
 
 @inline
@@ -61,3 +66,14 @@ def as_matrix(X: Rows, flat: Array, outputs: int, place: Array) -> Array:
 
 def layer_counts(X: Rows, feature_counts: Array, outputs: int) -> Array:
     return (np.tile if isinstance(X, DenseRows) else np.repeat)(feature_counts, outputs)
+
+
+def times_rows(weights: Array, X: "Matrix") -> Array:
+    """Rows × outputs, for the weights of `as_matrix`. It reads only those that the rows use."""
+    if not isinstance(X, np.ndarray):
+        import scipy.sparse as sp  # here, so that a worker never loads it
+
+        held, columns = np.unique(X.indices, return_inverse=True)
+        X = sp.csr_array((X.data, columns, X.indptr), (X.shape[0], held.size))
+        weights = weights[:, held]
+    return X.astype(float) @ weights.T

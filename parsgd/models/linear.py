@@ -1,13 +1,18 @@
 """Linear models. The vector holds the intercepts, then the features' weights."""
 
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from parsgd.kernels.compiler import Array, Index, u64
 from parsgd.kernels.intrinsics import like
-from parsgd.models.base import Data, Model, Sink
-from parsgd.models.layer import as_matrix, layer_counts, project, spread
+from parsgd.models.axes import FEATURES, OUTPUTS, Axes
+from parsgd.models.base import Data, Model, ScoreRows, Sink
+from parsgd.models.layer import as_matrix, layer_counts, project, spread, times_rows
+
+if TYPE_CHECKING:
+    from parsgd.data.matrix import Matrix
 
 # A larger vector no longer fits in a core's private cache, so prefetching pays.
 _CACHED_WEIGHTS = 1 << 17
@@ -64,6 +69,20 @@ class Linear(Model):
     def split(self, data: Data, w: Array, place: Array) -> dict[str, Array]:
         return {"weights": w[1:].take(place), "intercept": w[:1].reshape(())}
 
+    def scorer_of_parts(self, parts: Mapping[str, Array], data: Data) -> ScoreRows:
+        def score(X: "Matrix") -> Array:
+            scores = times_rows(np.atleast_2d(parts["weights"]), X)
+            return scores + parts["intercept"] if data.intercept else scores
+
+        return score
+
+    def axes_of_parts(self) -> Axes:
+        names = {"weights": (OUTPUTS, FEATURES), "intercept": (OUTPUTS,)}
+        return Axes(names, squeezed=("weights", "intercept"))
+
+    def for_several_outputs(self) -> Model:
+        return Multinomial()
+
 
 class Multinomial(Linear):
     """A linear score for each class. `Problem` picks it for the softmax loss."""
@@ -90,3 +109,10 @@ class Multinomial(Linear):
     def split(self, data: Data, w: Array, place: Array) -> dict[str, Array]:
         weights = as_matrix(data.X, w[data.outputs :], data.outputs, place)
         return {"weights": weights, "intercept": w[: data.outputs]}
+
+    # These hold for the new `forward` too, and would not be inherited.
+    scorer_of_parts = Linear.scorer_of_parts
+    axes_of_parts = Linear.axes_of_parts
+
+    def for_several_outputs(self) -> Model:
+        return self

@@ -1,14 +1,27 @@
 """A network with one hidden layer."""
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from parsgd.kernels.compiler import Array, Index, u64
 from parsgd.kernels.intrinsics import like
-from parsgd.models.base import Data, Model, Sink, Sizes
-from parsgd.models.layer import add_scaled, as_matrix, dot, layer_counts, project, spread
+from parsgd.models.axes import FEATURES, OUTPUTS, Axes
+from parsgd.models.base import Data, Model, ScoreRows, Sink, Sizes
+from parsgd.models.layer import (
+    add_scaled,
+    as_matrix,
+    dot,
+    layer_counts,
+    project,
+    spread,
+    times_rows,
+)
 from parsgd.support.arguments import argument, whole
+
+if TYPE_CHECKING:
+    from parsgd.data.matrix import Matrix
 
 
 class MLP(Model):
@@ -105,3 +118,20 @@ class MLP(Model):
             "output_weights": w[outer:inner].reshape(data.outputs, self.hidden),
             "intercept": w[: data.outputs] if data.outputs > 1 else w[:1].reshape(()),
         }
+
+    def scorer_of_parts(self, parts: Mapping[str, Array], data: Data) -> ScoreRows:
+        def score(X: "Matrix") -> Array:
+            units = np.maximum(times_rows(parts["weights"], X) + parts["hidden_bias"], 0)
+            scores = units @ parts["output_weights"].T
+            return scores + parts["intercept"] if data.intercept else scores
+
+        return score
+
+    def axes_of_parts(self) -> Axes:
+        names = {
+            "weights": ("hidden", FEATURES),
+            "hidden_bias": ("hidden",),
+            "output_weights": (OUTPUTS, "hidden"),
+            "intercept": (OUTPUTS,),
+        }
+        return Axes(names, {"hidden": self.hidden}, squeezed=("intercept",), bias="hidden_bias")

@@ -7,7 +7,7 @@ import hashlib
 import math
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -48,8 +48,6 @@ class Torch(BatchModel):
     Each worker has buffers of its own. Evaluation is in eval mode, with the mean of those,
     except that the statistics of norms are found afresh from a fixed sample of the training rows.
     """
-
-    adopts_any_options: ClassVar[bool] = True
 
     module: Any
     penalize: str = argument(choice("weights", "all"), default="weights")
@@ -130,6 +128,9 @@ class Torch(BatchModel):
     def stored_options(self) -> dict[str, Any]:
         shapes = {name: list(shape) for name, (_, shape) in self._layout.items()}
         return {"parameters": shapes, "penalize": self.penalize}
+
+    def can_load(self, options: Mapping[str, object]) -> bool:
+        return True  # `adopt` names any parameter that differs
 
     def adopt(self, parts: Mapping[str, Array], options: Mapping[str, Any]) -> dict[str, Array]:
         """Parameters are matched by name, whichever of them were frozen."""
