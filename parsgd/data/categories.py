@@ -85,10 +85,9 @@ class Levels(list[str]):
         return {spelling_key(_level(level)): k for k, level in enumerate(self)}
 
 
-def look_up(values: Any, levels: list[str], *, any_spelling: bool = False) -> Array:
+def look_up(values: Any, levels: Levels, *, any_spelling: bool = False) -> Array:
     """Return each cell's index into `levels`, or -1 if it is missing or not among them."""
     codes, words = _distinct_words(values)
-    levels = levels if isinstance(levels, Levels) else Levels(levels)
     found = levels.exact.get_indexer(words)
     if (unseen := np.flatnonzero(found < 0)).size:
         any_spelling = any_spelling and not levels.is_strict

@@ -67,13 +67,6 @@ def without_unit_signs(text: pd.Series) -> pd.Series:
     return plain.str.replace(r"^\((.*)\)$", r"-\1", regex=True)  # accountants write -5 as (5)
 
 
-def coercion_note(text: pd.Series, failed: pd.Series) -> str:
-    return (
-        f"{failed.sum():,} cells in {text.name!r} are not numbers, such as "
-        f"{text[failed].iloc[0][:40]!r}, and count as empty"
-    )
-
-
 def is_identifier(distinct: int, cells: int) -> bool:
     """Return whether a text column has so few repeats that a model can learn nothing from it."""
     return cells >= _FEWEST_IDENTIFIERS and distinct >= 0.9 * cells

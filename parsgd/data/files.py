@@ -12,6 +12,10 @@ from typing import IO, Any, NamedTuple
 from parsgd.data.text_formats import find_text_format
 from parsgd.errors import DataError
 
+# How the training file was read, with the keys of `storage.result_format.SourceRecord`. It is
+# empty if the data came from memory.
+Source = dict[str, Any]
+
 FORMATS = ("libsvm", "csv", "npz", "parquet", "idx")
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _HEAD_BYTES = 1 << 16

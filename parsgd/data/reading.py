@@ -1,17 +1,20 @@
 """Reads a training file, and later files in the same way."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from parsgd.data import arrays
-from parsgd.data.encoder import Encoder
-from parsgd.data.files import find_format
+from parsgd.data.encoders import Encoder
+from parsgd.data.files import Source, find_format
 from parsgd.data.libsvm import reader as libsvm
 from parsgd.data.names import ColumnTypes
 from parsgd.errors import DataError, OptionError
 from parsgd.kernels.compiler import Array
+
+if TYPE_CHECKING:
+    from parsgd.data.tables.reader import TableReader
 
 _TABLES = ("csv", "parquet")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -33,7 +36,7 @@ def check_separator(separator: Any) -> str | None:
     return _SEPARATOR_NAMES.get(separator.lower(), separator)
 
 
-def check_table_options(source: dict[str, Any], types: ColumnTypes, form: str, path: Path) -> None:
+def check_table_options(source: Source, types: ColumnTypes, form: str, path: Path) -> None:
     """Refuse the options that a file of this format has no use for."""
     if form not in _TABLES and (source["target"] is not None or source["ignore"]):
         raise OptionError(f"{path} has no named columns, so target and ignore do not apply")
@@ -43,7 +46,7 @@ def check_table_options(source: dict[str, Any], types: ColumnTypes, form: str, p
         raise OptionError(f"{path} is in {form} format, so separator does not apply")
 
 
-def _find_formats(paths: list[Path], source: dict[str, Any], is_dense: bool) -> list[str]:
+def _find_formats(paths: list[Path], source: Source, is_dense: bool) -> list[str]:
     """Find each file's format. The first one's is recorded in `source`."""
     forms = []
     for path in paths:
@@ -65,7 +68,7 @@ def _find_formats(paths: list[Path], source: dict[str, Any], is_dense: bool) -> 
 
 def read_files(
     paths: list[Path],
-    source: dict[str, Any],
+    source: Source,
     dtype: Any,
     notes: list[str],
     types: ColumnTypes,
@@ -88,11 +91,7 @@ def read_files(
     blocks = {k: libsvm.read(paths[k], dtype) for k in in_libsvm}
     if blocks and source["zero_based"] is None:
         source["zero_based"] = any(map(libsvm.has_index_zero, blocks.values()))
-    tables = None
-    if set(forms) & set(_TABLES):
-        from parsgd.data.tables import TableReader
-
-        tables = TableReader(source, types, encoder, notes)
+    tables = _table_reader(source, types, encoder, notes) if set(forms) & set(_TABLES) else None
     pairs: list[tuple[Any, Any]] = []
     y: Any
     for k, (path, form) in enumerate(zip(paths, forms, strict=True)):
@@ -108,15 +107,27 @@ def read_files(
             missing = {"npz": "an array y", "idx": "a labels file beside it"}
             raise DataError(f"{path} lacks {missing.get(form, 'the target column')}")
         pairs.append((X, y))
-    return (
-        Contents(pairs, tables.types, tables.labelled) if tables else Contents(pairs, types, None)
-    )
+    if tables is None:
+        return Contents(pairs, types, None)
+    return Contents(pairs, tables.roles.types, tables.labelled)
 
 
-def read_column(path: Path, source: dict[str, Any], types: ColumnTypes, name: str) -> Any:
+def _table_reader(
+    source: Source, types: ColumnTypes, encoder: Encoder | None, notes: list[str]
+) -> "TableReader":
+    """These modules load pandas, which other formats do not need."""
+    from parsgd.data.tables.rating_roles import RatingRoles
+    from parsgd.data.tables.reader import TableReader
+    from parsgd.data.tables.roles import FeatureRoles
+
+    if encoder is not None:
+        return TableReader(encoder.roles(source), True, notes)
+    roles = RatingRoles(source, types) if source["ratings"] else FeatureRoles(source, types)
+    return TableReader(roles, False, notes)
+
+
+def read_column(path: Path, source: Source, types: ColumnTypes, name: str) -> Any:
     """Read a training table again, for the cells of one column, which may have been ignored."""
-    from parsgd.data.tables import TableReader
-
     source = dict(source)
     [form] = _find_formats([path], source, is_dense=False)
-    return TableReader(source, types, None, []).read_cells(path, form, name)
+    return _table_reader(source, types, None, []).read_cells(path, form, name)

@@ -2,8 +2,10 @@
 
 import unicodedata
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
-import pandas as pd
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def _folded(word: str) -> str:
@@ -25,6 +27,13 @@ def tells_spellings_apart(levels: Collection[str]) -> bool:
     return len(set(map(spelling_key, levels))) < len(levels)
 
 
+def respelt(old: list[str], new: list[str]) -> list[str]:
+    """The old words, each in the new data's spelling if that differs only in case or the like."""
+    only_new = {spelling_key(word): word for word in set(new) - set(old)}
+    kept = set(new)
+    return [word if word in kept else only_new.pop(spelling_key(word), word) for word in old]
+
+
 class Spellings:
     """Remembers the spellings in one column, so that later files use the training file's."""
 
@@ -32,7 +41,7 @@ class Spellings:
         self._exact, self._is_strict = set(levels), tells_spellings_apart(levels)
         self._canonical = {_folded(word): word for word in levels}
 
-    def unify(self, cells: pd.Series, notes: list[str]) -> pd.Series:
+    def unify(self, cells: "pd.Series", notes: list[str]) -> "pd.Series":
         """Replace words that differ in case, blanks or a full stop by the commonest of them."""
         if self._is_strict:
             return cells

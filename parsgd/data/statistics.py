@@ -8,6 +8,8 @@ import scipy.sparse as sp
 
 from parsgd.kernels.compiler import Array
 
+_NOISE = 1e-13  # a spread below this share of the mean is only the rounding of float64
+
 
 class Moments(NamedTuple):
     """In the kernels' order of columns. Sample weights are allowed for."""
@@ -73,6 +75,12 @@ class ColumnStatistics(NamedTuple):
         """Count a 0 for each row that lacks a column. `weight` is that of all the rows."""
         lacking = weight - self.weight
         return self.joined(ColumnStatistics(np.where(lacking > 1e-9 * weight, lacking, 0)))
+
+    def standard_units(self) -> tuple[Array, Array]:
+        """The centres and scales that give a mean of 0 and a variance of 1. A constant keeps 1."""
+        center = np.nan_to_num(self.mean, posinf=0, neginf=0)
+        deviation = np.sqrt(np.nan_to_num(self.variance, posinf=1))
+        return center, np.where(deviation > _NOISE * abs(center), deviation, 1.0)
 
     @property
     def variance(self) -> Array:

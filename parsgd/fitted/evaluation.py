@@ -6,7 +6,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsgd.data.matrix import as_matrix
-from parsgd.fitted.matching import first_index
 from parsgd.fitted.metrics import Metric, Scored
 from parsgd.fitted.predictor import Predictor
 from parsgd.fitted.scoring import Blocks
@@ -40,7 +39,7 @@ def metrics_of(problem: Problem, fitted: Predictor) -> dict[str, float]:
     if (X := test.given) is None:
         matrix = test.data.X.values.reshape(test.y.size, -1)
     else:
-        if first_index(problem.encoder) > first_index(fitted.encoder):
+        if problem.encoder.first_index > fitted.encoder.first_index:
             X = sp.hstack([sp.csr_array((test.y.size, 1)), sp.csr_array(as_matrix(X))], "csr")
         matrix = fitted.features_of(X, NAME)
     return _figures(test, fitted, fitted.scores_in_blocks(matrix))

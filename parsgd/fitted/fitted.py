@@ -8,7 +8,7 @@ import numpy as np
 
 from parsgd.errors import OptionError, ParsgdWarning
 from parsgd.fitted.predictor import Predictor
-from parsgd.fitted.warm_start import WarmStart
+from parsgd.fitted.warm_start import warm_start
 from parsgd.kernels.compiler import Array
 from parsgd.models import Torch
 from parsgd.models.batch_model import buffers_among
@@ -49,8 +49,7 @@ class Fitted:
         """For a `Torch` model, a new copy of the module with the trained values, in eval mode."""
         if not isinstance(model := self.predictor.model, Torch):
             raise OptionError(f"only a Torch model has a module, and this one is {model!r}")
-        encoder = self.predictor.encoder
-        if encoder.scale is not None or any(c.get("scale") != 1 for c in encoder.columns):
+        if self.predictor.encoder.changes_values:
             warnings.warn(
                 "the module takes the standardised or encoded features; `predict` takes raw rows",
                 ParsgdWarning,
@@ -87,6 +86,6 @@ class Fitted:
         self, problem: Problem, default: dict[str, Array] | None = None
     ) -> dict[str, Array]:
         """The parts, matched by name to that problem's features and classes, and in its units."""
-        warm = WarmStart(self.predictor, problem)
+        warm = warm_start(self.predictor, problem)
         tell(warm.notes)
         return warm.start(default)

@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from parsgd.data.encoder import Encoder
+from parsgd.data.encoders import encoder_class
 from parsgd.errors import DataError, OptionError
 from parsgd.fitted.predictor import Predictor
 from parsgd.models import MLP, Factorization, Linear, Model
 from parsgd.models.linear import Multinomial
 from parsgd.storage.records import Record, as_plain, fields_of, from_record
-from parsgd.storage.result_format import EncoderRecord, ModelRecord, PredictorRecord, StoredResult
+from parsgd.storage.result_format import ModelRecord, PredictorRecord, StoredResult
+from parsgd.support.values import is_built_in
 
 _BUILT_IN_MODELS: dict[str, type[Model]] = {
     "Linear": Linear,
@@ -16,21 +17,20 @@ _BUILT_IN_MODELS: dict[str, type[Model]] = {
     "MLP": MLP,
     "Factorization": Factorization,
 }
-_STORED_NAMES = {kind: name for name, kind in _BUILT_IN_MODELS.items()}
+# How to give a model again whose class is not all that it needs.
+_CALLS = {"Torch": "parsgd.Torch(module)"}
 
 
 def describe(predictor: Predictor) -> Record:
-    model, encoder = predictor.model, fields_of(predictor.encoder, EncoderRecord)
-    if not (encoder["row_shape"] or encoder["integers"]):
-        del encoder["row_shape"], encoder["integers"]
+    model = predictor.model
     return {
         "model": ModelRecord(
-            name=_STORED_NAMES.get(type(model), type(model).__name__),
-            built_in=type(model) in _STORED_NAMES,
+            name=model.stored_name(),
+            built_in=is_built_in(type(model)) and model.stored_name() in _BUILT_IN_MODELS,
             options=as_plain(model.stored_options()),
         ),
         "predictor": fields_of(predictor, PredictorRecord),
-        "encoder": encoder,
+        "encoder": predictor.encoder.to_record(),
     }
 
 
@@ -40,8 +40,8 @@ def _restore_model(record: ModelRecord, given: Model | None, folder: Path) -> Mo
             return _BUILT_IN_MODELS[record["name"]](**record["options"])
         except (KeyError, TypeError) as error:
             raise DataError(f"the result in {folder} is damaged: {error!r}") from None
-    if not isinstance(given, Model) or type(given).__name__ != record["name"]:
-        call = "parsgd.Torch(module)" if record["name"] == "Torch" else f"{record['name']}(...)"
+    if not isinstance(given, Model) or given.stored_name() != record["name"]:
+        call = _CALLS.get(record["name"], f"{record['name']}(...)")
         raise OptionError(
             f"{folder} holds a model of your own; load it in Python with "
             f"parsgd.Result.load(folder, model={call})"
@@ -54,13 +54,12 @@ def _restore_model(record: ModelRecord, given: Model | None, folder: Path) -> Mo
 def restore(stored: StoredResult, model: Model | None, folder: Path) -> Predictor:
     """Rebuild the fitted model. `model` is needed only if its class is the user's own."""
     description = stored.description
-    encoder = from_record(description["encoder"], EncoderRecord)
-    encoder["row_shape"] = tuple(encoder.get("row_shape", ()))
+    encoder = description["encoder"]
     model = _restore_model(description["model"], model, folder)
     return Predictor(
         **from_record(description["predictor"], PredictorRecord),
         model=model,
-        encoder=Encoder(**encoder, center=stored.center, scale=stored.scale),
+        encoder=encoder_class(encoder["kind"]).from_record(encoder, stored.encoder_arrays),
         classes=stored.classes,
         parts=model.adopt(stored.parts, description["model"]["options"]),
     )

@@ -6,17 +6,17 @@ into it. So whatever the new data lacks is kept.
 """
 
 import dataclasses
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
 from parsgd.data import labels
+from parsgd.data.encoders.base import BY_POSITION
+from parsgd.data.spellings import respelt
 from parsgd.errors import OptionError
-from parsgd.fitted.matching import BY_POSITION, centers_and_scales, match_features, respelt
 from parsgd.fitted.predictor import Predictor
 from parsgd.kernels.compiler import Array
-from parsgd.models import MLP, Factorization, Linear, Model
-from parsgd.models.linear import Multinomial
+from parsgd.models.axes import FEATURES, OUTPUTS, Axes
 from parsgd.problem.parameters import as_parts
 from parsgd.problem.problem import Problem
 from parsgd.problem.risk import Risk
@@ -25,52 +25,82 @@ from parsgd.support.machine import require_memory
 Parts = dict[str, Array]
 
 
-def _family(model: Model) -> type[Model] | None:
-    """The built-in model whose parts this one has. A subclass may lay them out in its own way."""
-    families: dict[Any, type[Model]] = {
-        Linear.split: Linear,
-        Multinomial.split: Linear,
-        MLP.split: MLP,
-        Factorization.split: Factorization,
-    }
-    return families.get(type(model).split)
+class WarmStart(Protocol):
+    notes: list[str]
+    keeps: bool  # whether the result will hold more than the problem's own model
+
+    def start(self, default: Parts | None = None) -> Parts:
+        """The problem's parts. A new feature may take its own from `default`."""
+
+    def merged(self, fitted: Predictor) -> Predictor:
+        """A model fitted to the problem, together with what the problem lacks."""
 
 
-class WarmStart:
-    def __init__(self, old: Predictor, problem: Problem) -> None:
-        new, risk = Predictor.of(problem), problem.risk
-        self.notes: list[str] = []
-        self._new, self._family = new, _family(new.model) if _family(old.model) else None
-        parts = old.parts
-        if isinstance(old.model, type(new.model)):
-            parts = new.model.adopt(parts, old.model.stored_options())
-        self._parts = as_parts(parts, new.intercept, new.dtype)
-        self._can_shift = new.intercept or self._family is MLP
-        self._match = match_features(old.encoder, new.encoder, self._can_shift, self.notes)
-        self._union = dataclasses.replace(new, encoder=self._match.union)
-        self._rows: Array | None = None  # the problem's classes in the union, if they differ
-        self.keeps = False  # whether the result will hold more than the problem's own model
-        if self._family is None:
-            self._check_same_layout(old)
+def warm_start(old: Predictor, problem: Problem) -> WarmStart:
+    new, parts = Predictor.of(problem), old.parts
+    if isinstance(old.model, type(new.model)):
+        parts = new.model.adopt(parts, old.model.stored_options())
+    old = dataclasses.replace(old, parts=as_parts(parts, new.intercept, new.dtype))
+    old_axes, axes = old.model.axes_of_parts(), new.model.axes_of_parts()
+    if old_axes is None or axes is None:
+        return _AsItIs(old, new)
+    if old_axes != axes:
+        raise OptionError(f"a result of {old.model!r} cannot start {new.model!r}")
+    return _ByName(old, new, axes, problem.risk)
+
+
+class _AsItIs:
+    """For a model that does not name its axes, whose parts therefore cannot be rearranged."""
+
+    keeps = False
+
+    def __init__(self, old: Predictor, new: Predictor) -> None:
+        self._parts, self.notes = old.parts, list[str]()
+        match = new.encoder.match(old.encoder, new.intercept, self.notes)
+        if match is None:  # the parameters' names must do
             return
-        if _family(old.model) is not self._family or any(
-            getattr(old.model, size, None) != getattr(new.model, size, None)
-            for size in ("hidden", "factors")
-        ):
-            raise OptionError(f"a result of {old.model!r} cannot start {new.model!r}")
-        # Parts are worked on with one column for each feature, and one row for each score.
-        self._by_class = ("output_weights" if self._family is MLP else "weights", "intercept")
-        self._by_feature = ("weights", "biases") if self._family is Factorization else ("weights",)
-        self._parts = self._unfolded(self._parts)
-        self._used = self._used_features(risk)
+        if not (np.array_equal(match.old, match.new) and _same(old.classes, new.classes)):
+            raise OptionError(
+                "the result has other features or classes than the problem, and only the "
+                "built-in models, and others that have `axes_of_parts`, can be matched by name; "
+                f"{BY_POSITION}"
+            )
+        same_units = all(map(np.array_equal, old.encoder.units(), new.encoder.units()))
+        if not same_units or old.offset != new.offset:
+            self.notes.append(
+                "the result was fitted with another centre, scale or offset, and the weights of "
+                "a model of your own are not converted"
+            )
+
+    def start(self, default: Parts | None = None) -> Parts:
+        return self._parts
+
+    def merged(self, fitted: Predictor) -> Predictor:
+        return fitted
+
+
+class _ByName:
+    """Each part is held as a matrix, with a column for each feature and a row for each score."""
+
+    def __init__(self, old: Predictor, new: Predictor, axes: Axes, risk: Risk) -> None:
+        self._new, self._axes, self.notes = new, axes, list[str]()
+        self._by_feature, self._by_class = axes.parts_along(FEATURES), axes.parts_along(OUTPUTS)
+        self._can_shift = new.intercept or axes.bias != "intercept"
+        match = new.encoder.match(old.encoder, self._can_shift, self.notes)
+        assert match, "a model that names its axes has features"
+        self._match, self._union = match, dataclasses.replace(new, encoder=match.union)
+        self._rows: Array | None = None  # the problem's classes in the union, if they differ
+        self._parts = self._as_matrices(old.parts)
+        touched = risk.parts(~risk.untouched())["weights"]
+        self._used = axes.as_matrix("weights", touched)[0]
+
         self._move_features(old)
-        if self._family is Factorization:
-            self._parts["biases"] += (old.offset - new.offset) / 2  # a rating has two biases
-        else:
-            self._move_classes(old)
-        idle = self._match.new[~self._used]
+        self._move_classes(old)
+        for name, share in axes.offset.items():
+            self._parts[name] += share * (old.offset - new.offset)
+        idle = match.new[~self._used]
         self.keeps = (
-            self._union.encoder.features > new.encoder.features
+            match.union.features > new.encoder.features
             or self._union.outputs > new.outputs
             or any(self._parts[name][:, idle].any() for name in self._by_feature)
         )
@@ -79,27 +109,23 @@ class WarmStart:
             self._union = dataclasses.replace(self._union, bounds=(min(ends), max(ends)))
 
     def start(self, default: Parts | None = None) -> Parts:
-        """The problem's parts. New ids take their factors from `default`, since 0 is a saddle."""
-        if self._family is None:
-            return self._parts
         parts = dict(self._parts)
         for name in self._by_feature:
             parts[name] = parts[name][:, self._match.new] * self._used
-        if default is not None and self._family is Factorization:
-            fresh = ~np.isin(self._match.new, self._match.old)
-            parts["weights"][:, fresh] = default["weights"][fresh].T
+            if default is not None and name in self._axes.random:
+                fresh = ~np.isin(self._match.new, self._match.old)
+                parts[name][:, fresh] = self._axes.as_matrix(name, default[name])[:, fresh]
         if self._rows is not None:
             for name in self._by_class:
                 own = parts[name][self._rows]
                 parts[name] = own[1:] - own[:1] if self._new.outputs == 1 else own
-        return self._folded(parts, self._new.outputs)
+        return self._as_parts(parts)
 
     def merged(self, fitted: Predictor) -> Predictor:
-        """A model fitted to the problem, together with what the problem lacks."""
         if not self.keeps:
             return fitted
         parts = {}
-        for name, trained in self._unfolded(fitted.parts).items():
+        for name, trained in self._as_matrices(fitted.parts).items():
             whole = parts[name] = self._parts[name].astype(trained.dtype)
             rows, columns = np.arange(whole.shape[0]), np.arange(whole.shape[1])
             if name in self._by_feature:
@@ -111,60 +137,27 @@ class WarmStart:
             whole[np.ix_(rows, columns)] = trained
         if self._rows is not None and self._union.outputs == 1:
             parts |= {name: parts[name][1:] - parts[name][:1] for name in self._by_class}
-        return dataclasses.replace(self._union, parts=self._folded(parts, self._union.outputs))
+        return dataclasses.replace(self._union, parts=self._as_parts(parts))
 
-    def _unfolded(self, parts: Parts) -> Parts:
-        def unfold(name: str, part: Array) -> Array:
-            if name in ("intercept", "hidden_bias"):
-                return part.reshape(-1, 1)
-            return np.atleast_2d(part.T if self._family is Factorization else part)
+    def _as_matrices(self, parts: Parts) -> Parts:
+        return {name: self._axes.as_matrix(name, part) for name, part in parts.items()}
 
-        return {name: unfold(name, part).copy() for name, part in parts.items()}
-
-    def _folded(self, parts: Parts, outputs: int) -> Parts:
-        def fold(name: str, part: Array) -> Array:
-            if name == "intercept" and outputs == 1:
-                return part.reshape(())
-            is_vector = name == "weights" and self._family is Linear and outputs == 1
-            if is_vector or name in ("intercept", "hidden_bias", "biases"):
-                return part.reshape(-1)
-            return part.T if self._family is Factorization else part
-
-        return {name: np.array(fold(name, part), order="C") for name, part in parts.items()}
-
-    def _used_features(self, risk: Risk) -> Array:
-        used = risk.parts(~risk.untouched())["weights"]
-        return self._unfolded({"weights": used})["weights"][0]
-
-    def _check_same_layout(self, old: Predictor) -> None:
-        match, new = self._match, self._new
-        if "dataset" in (old.encoder.kind, new.encoder.kind):  # the parameters' names must do
-            return
-        if not (np.array_equal(match.old, match.new) and _same(old.classes, new.classes)):
-            raise OptionError(
-                "the result has other features or classes than the problem, and only the "
-                f"built-in models can be matched by name; {BY_POSITION}"
-            )
-        units = map(np.array_equal, *map(centers_and_scales, (old.encoder, new.encoder)))
-        if not all(units) or old.offset != new.offset:
-            self.notes.append(
-                "the result was fitted with another centre, scale or offset, and the weights of "
-                "a model of your own are not converted"
-            )
+    def _as_parts(self, matrices: Parts) -> Parts:
+        return {name: self._axes.as_part(name, matrix) for name, matrix in matrices.items()}
 
     def _move_features(self, old: Predictor) -> None:
         """Put the old weights in the union's order and units."""
         parts, union, found = self._parts, self._match.union, self._match.old >= 0
         places = self._match.old[found]
-        (old_center, old_scale), (center, scale) = map(centers_and_scales, (old.encoder, union))
+        (old_center, old_scale), (center, scale) = old.encoder.units(), union.units()
         for name in self._by_feature:
             require_memory(16 * len(parts[name]) * union.features, "the warm start")
             per_unit = (parts[name] / old_scale)[:, found]
             parts[name] = np.zeros((len(per_unit), union.features))
             parts[name][:, places] = per_unit * scale[places]
         shift = parts["weights"][:, places] @ ((center[places] - old_center[found]) / scale[places])
-        if shift.any() and self._can_shift:
-            parts["hidden_bias" if self._family is MLP else "intercept"] += shift[:, None]
+        if shift.any() and self._can_shift and self._axes.bias in parts:
+            parts[self._axes.bias] += shift[:, None]
         elif shift.any():
             self.notes.append(
                 "the result's features have other centres, and with intercept=False its "
@@ -203,7 +196,7 @@ class WarmStart:
                 f"({labels.show(before[~shared])}) are dropped"
             )
         elif classes.size > new.classes.size:
-            model = Multinomial() if type(new.model) is Linear else new.model
+            model = new.model.for_several_outputs()
             loss = "softmax" if new.outputs == 1 else new.loss
             self._union = dataclasses.replace(
                 self._union, model=model, loss=loss, classes=classes, outputs=classes.size

@@ -1,14 +1,11 @@
 """The test rows of a problem, prepared once so that every checkpoint can score them."""
 
-import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from parsgd.data import labels
-from parsgd.data.encoder import Encoder
-from parsgd.data.frames import to_pandas
-from parsgd.data.matrix import prepare
+from parsgd.data.encoders import Encoder
 from parsgd.errors import DataError, OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.models import Data
@@ -43,15 +40,9 @@ class HeldOut(NamedTuple):
             notes.append(f"{(~known).sum():,} test rows are of unseen classes: counted wrong")
         else:
             labels.encode(y, classes, risk.loss.targets, np.float64, NAME)
-        pairs = encoder.kind == "ratings"
-        prepared = prepare(
-            matrix, risk.dtype, renumbering=risk.rows.renumbering, pairs=pairs, name=NAME
-        )
-        # A dense matrix cannot gain features, so the prepared rows serve every model.
-        is_plain = encoder.kind == "matrix" and not encoder.sparse
-        given = None if is_plain else copy.deepcopy(to_pandas(test[0], NAME))
+        prepared = encoder.prepare(matrix, risk.dtype, renumbering=risk.rows.renumbering, name=NAME)
         data = risk.rows.data._replace(X=prepared.rows)
-        return cls(data, y.copy(), weights, _constant(risk, classes), given)
+        return cls(data, y.copy(), weights, _constant(risk, classes), encoder.keep(test[0], NAME))
 
     def identity(self) -> list[Array]:
         """Arrays that differ whenever the test data does."""

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from parsgd.data.encoder import Encoder, flattened
+from parsgd.data.encoders import Encoder
+from parsgd.data.encoders.matrix import flattened
 from parsgd.data.frames import is_frame
 from parsgd.errors import ParsgdWarning
 from parsgd.models import BatchModel, Model

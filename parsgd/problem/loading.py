@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from parsgd.data.encoder import Encoder
+from parsgd.data.encoders import Encoder
 from parsgd.data.files import find_format
 from parsgd.data.names import ColumnTypes
 from parsgd.data.reading import check_table_options, read_files
@@ -136,10 +136,7 @@ def as_path(path: Any) -> Path:
 
 def read_features(path: str | os.PathLike[str], encoder: Encoder, dtype: str) -> Any:
     """A file's rows, read as the model's training data was."""
-    unknown = dict.fromkeys(("forced_format", "target", "header", "decimal", "zero_based"))
-    source = unknown | {"ratings": encoder.kind == "ratings", "ignore": []} | encoder.source
-    if encoder.kind == "table":
-        source.setdefault("format", "csv")  # the model may have been trained on a table in memory
+    source = encoder.source_of_later_files()
     notes: list[str] = []
     [(X, _)] = read_files([as_path(path)], source, dtype, notes, ColumnTypes(), encoder).pairs
     tell(notes)

@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 
 from parsgd.data import labels
-from parsgd.data.encoder import Encoder
-from parsgd.data.matrix import prepare
+from parsgd.data.encoders import Encoder, Fitting, encoder_for
+from parsgd.data.encoders.dataset import DatasetEncoder
 from parsgd.data.names import ColumnTypes
 from parsgd.data.precision import KEPT_IN_FLOAT64, needs_float64
 from parsgd.errors import DataError, OptionError
@@ -136,19 +136,11 @@ class Problem:
             weights = weights / weights.max()  # first, or their sum could overflow
             weights = weights / weights.mean()
 
-        encoder, matrix = Encoder.fit(
-            X,
-            self.notes,
-            ratings=ratings,
-            standardize=standardize,
-            source=_source or {},
-            types=types,
-            weights=weights if weights.size else None,
+        how = Fitting(
+            _source or {}, types, standardize, weights if weights.size else None, self.notes
         )
-        if encoder.kind == "table" and not _source:  # a file can be read again
-            from parsgd.data.clients import fragile_columns
-
-            self._clients = fragile_columns(X)
+        encoder, matrix = encoder_for(X, ratings).fit(X, how)
+        self._clients = encoder.client_columns(X)
         has_quantities = chosen.classes is None
         if dtype == np.float32 and (
             needs_float64(matrix)
@@ -157,7 +149,7 @@ class Problem:
         ):
             dtype = np.dtype(np.float64)
             self.notes.append(KEPT_IN_FLOAT64)
-        prepared = prepare(matrix, dtype, renumber=chosen.model.renumbers, pairs=ratings)
+        prepared = encoder.prepare(matrix, dtype, renumber=chosen.model.renumbers)
         data = Data(prepared.rows, encoder.features, chosen.outputs, given["intercept"])
         targets = labels.encode(y, chosen.classes, chosen.loss.targets, dtype)
         arrays = RowArrays(data, targets, weights.astype(dtype), targets[:0])
@@ -203,7 +195,7 @@ class Problem:
         problem._set(name=given["name"], notes=[], bounds=None, held_out=None)
         problem._set(intercept=True, outputs=1, offset=0.0)
         chosen = Hypothesis(model, risk.loss, "own", risk.classes, 1)
-        problem._describe(risk, chosen, Encoder("dataset"), given["l2"], 0.0)
+        problem._describe(risk, chosen, DatasetEncoder(), given["l2"], 0.0)
         problem._set(preparation_seconds=time.perf_counter() - began)
         return problem
 

@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsgd.data import labels
-from parsgd.data.encoder import Encoder
+from parsgd.data.encoders.matrix import MatrixEncoder
 from parsgd.data.files import is_compressed
 from parsgd.data.libsvm import reader as libsvm
 from parsgd.data.matrix import Prepared, column_type, row_squares
@@ -71,7 +71,7 @@ class ShardedProblem(Problem):
         columns = ColumnStatistics(*(part[self._base :] for part in columns))
         counts = columns.weight
 
-        self._encoder = Encoder("matrix", counts.size, True, source=source | {"format": "libsvm"})
+        self._encoder = MatrixEncoder(counts.size, True, source=source | {"format": "libsvm"})
         if standardize:
             self._encoder.standardize(columns, self.rows)
             self.notes.append("numeric features are scaled to variance 1")

@@ -76,8 +76,8 @@ def _column(problem: Problem, name: str) -> Array:
         return clients.require_named(problem._clients[name], name)
     first = 0
     for column in problem.encoder.columns:
-        width = len(column.get("levels", [0]))
-        if column["name"] == name and width:
+        width = column.width
+        if column.name == name and width:
             rows = problem.on_rows().rows
             held = rows.matrix()[:, rows.renumbering[first : first + width]]
             return held @ np.arange(1.0, width + 1)

@@ -147,18 +147,21 @@ class StoredResult(NamedTuple):
     description: Record  # a `Description`
     parts: dict[str, Array]  # the model's parameters, by name
     classes: Array | None
-    center: Array | None  # this and `scale` are there if a matrix was standardised
-    scale: Array | None
     shard_of_row: Array | None  # from format 3
+    encoder_arrays: dict[str, Array]
 
 
-_OPTIONAL_ARRAYS = StoredResult._fields[2:]
+_ENCODER_ARRAYS = ("center", "scale")  # they are there if a matrix was standardised
 
 
 def write(folder: Path, stored: StoredResult) -> None:
     check_schema(as_plain(stored.description), Description)
     arrays: dict[str, Any] = {_PART + name: part for name, part in stored.parts.items()}
-    optional = {name: getattr(stored, name) for name in _OPTIONAL_ARRAYS}
+    optional = {
+        "classes": stored.classes,
+        **stored.encoder_arrays,
+        "shard_of_row": stored.shard_of_row,
+    }
     arrays |= {name: array for name, array in optional.items() if array is not None}
     arrays["description"] = np.frombuffer(to_json(stored.description).encode(), np.uint8)
     with atomically(folder / FILE) as stream:
@@ -196,4 +199,6 @@ def read(folder: Path) -> StoredResult:
     except _DAMAGE as error:
         raise DataError(f"{path} is damaged: {type(error).__name__}: {error}") from None
     parts = {name.removeprefix(_PART): x for name, x in arrays.items() if name.startswith(_PART)}
-    return StoredResult(description, parts, *map(arrays.get, _OPTIONAL_ARRAYS))
+    of_encoder = {name: arrays[name] for name in _ENCODER_ARRAYS if name in arrays}
+    classes, shard_of_row = arrays.get("classes"), arrays.get("shard_of_row")
+    return StoredResult(description, parts, classes, shard_of_row, of_encoder)

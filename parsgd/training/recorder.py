@@ -11,7 +11,7 @@ from parsgd.backends.base import Session, Snapshot
 from parsgd.fitted.evaluation import metrics_at, metrics_of
 from parsgd.fitted.fitted import Fitted
 from parsgd.fitted.predictor import Predictor
-from parsgd.fitted.warm_start import WarmStart
+from parsgd.fitted.warm_start import warm_start
 from parsgd.kernels.compiler import Array
 from parsgd.problem.problem import Problem
 from parsgd.training.result import Checkpoint
@@ -40,7 +40,7 @@ class Recorder:
         initial: Any = None,
     ) -> None:
         self._problem, self._gradient_norm, self._callback = problem, gradient_norm, callback
-        self._warm = WarmStart(initial.predictor, problem) if isinstance(initial, Fitted) else None
+        self._warm = warm_start(initial.predictor, problem) if isinstance(initial, Fitted) else None
         if self._warm and not self._warm.keeps:
             self._warm = None
         self._kept: Array | None = None

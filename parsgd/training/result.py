@@ -148,13 +148,7 @@ class Result(RunRecord, Fitted):
             "diagnosis": self.diagnosis and self.diagnosis.to_record(),
             **records.describe(predictor),
         }
-        arrays = (
-            predictor.parts,
-            predictor.classes,
-            encoder.center,
-            encoder.scale,
-            self.shard_of_row,
-        )
+        arrays = predictor.parts, predictor.classes, self.shard_of_row, encoder.arrays()
         history = {reports.HISTORY: self.history.to_csv(index=False).encode()}
         result_format.write(place, StoredResult(description, *arrays))
         ownership.write_reports(place, history)

@@ -9,8 +9,7 @@ from pathlib import Path
 from parsgd.data.cells import MISSING, is_number
 from parsgd.data.csv.dialects import SEPARATORS, choose_separator, dialect_for
 from parsgd.data.csv.raw_rows import Dialect, RawRow, bare_cells, first_rows
-from parsgd.data.names import match_names
-from parsgd.data.ratings import names_both_sides
+from parsgd.data.names import match_names, names_both_sides
 from parsgd.errors import DataError
 
 
@@ -21,7 +20,7 @@ class Expected:
     separator: str | None
     headings: Sequence[str]  # of the features; empty if the training file had no header
     widths: Sequence[int]  # the numbers of columns that can be matched by position
-    are_ratings: bool
+    are_ratings: bool = False
 
     def is_header(self, cells: list[str]) -> bool:
         if self.are_ratings and names_both_sides(cells):

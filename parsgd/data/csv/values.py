@@ -2,20 +2,17 @@
 
 import re
 from collections.abc import Collection
-from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from parsgd.data import cells
+from parsgd.data.column_types import Kind, ParsedColumn
 from parsgd.data.csv.decimals import choose_marks
 from parsgd.data.csv.reader import CsvFile
 from parsgd.data.labels import LARGEST_EXACT
 from parsgd.errors import DataError
-
-# "auto" lets the cells decide. In a "coerced" column, a cell that is not a number counts as empty.
-Kind = Literal["auto", "number", "coerced", "text"]
 
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.I)
 _WITH_UNIT = r"\(?[-+]?[$€£¥]\s?[-\d.,]+\)?|[-+]?[\d.,]+\s?[%$€£¥]"
@@ -62,11 +59,11 @@ def read_values(
         values, text = ({n: x.iloc[:-1] for n, x in found.items()} for found in (values, text))
     words = [name for name in wanted if name not in values]
     for name, column in text.items():
-        numbers = _settle(column, values[name], wanted[name].kind, file.path, notes)
-        if numbers is None:
+        parsed, kind = ParsedColumn(column, values[name], f"{file.path}, line"), wanted[name].kind
+        if kind == "auto" and _holds_words(parsed):
             words.append(name)
         else:
-            values[name] = numbers
+            values[name] = parsed.as_numbers(kind == "coerced", notes)
     typed = file.as_typed([wanted[name].column for name in words])
     for name in words:
         gaps = [gap for gap in cells.MISSING if gap not in wanted[name].words]
@@ -97,31 +94,14 @@ def _ends_with_totals(file: CsvFile, columns: list[pd.Series]) -> bool:
     return len(file.frame) > 10 and len(adds_up) > 1 and all(adds_up)
 
 
-def _settle(
-    text: pd.Series, numbers: pd.Series, kind: Kind, path: Path, notes: list[str]
-) -> pd.Series | None:
-    """Return the column's numbers, or None if it is a column of words."""
-    failed = numbers.isna() & text.notna()
-    if not failed.any():
-        return numbers
-    if numbers.isna().all() and (truths := cells.parse_truths(text)) is not None:
-        return truths
-    if kind == "coerced":
-        notes.append(cells.coercion_note(text, failed))
-        return numbers
-    line = failed.idxmax()
-    where, cell = f"{path}, line {line}: column {text.name!r}", repr(text[line][:40])
-    if kind == "number":
-        raise DataError(f"{where} needs numbers, not {cell}")
-    if failed.sum() <= numbers.count():
+def _holds_words(column: ParsedColumn) -> bool:
+    filled, remedy = column.text.count(), "--categorical, in --ignore, or in --numeric"
+    if column.holds_numbers(filled, remedy) or column.truths() is not None:
+        return False
+    if (has_unit := cells.matches(column.text, _WITH_UNIT)).sum() > filled / 2:
+        where, cell = column.first(has_unit)
         raise DataError(
-            f"{where} holds numbers, but this cell is {cell}; correct it, or name the column in "
-            "--categorical, in --ignore, or in --numeric to read such cells as numbers or as empty"
-        )
-    if (has_unit := cells.matches(text, _WITH_UNIT)).sum() > text.count() / 2:
-        line = has_unit.idxmax()
-        raise DataError(
-            f"{path}, line {line}: column {text.name!r} has a sign of its unit in {text[line]!r}; "
+            f"{where} has a sign of its unit in {cell}; "
             "save the column as plain numbers, or name it in --numeric to drop the sign"
         )
-    return None
+    return True

@@ -1,0 +1,1 @@
+"""Reads a CSV or Parquet file as features and a target, and later files in the same way."""
