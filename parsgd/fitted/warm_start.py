@@ -85,7 +85,8 @@ class _ByName:
     def __init__(self, old: Predictor, new: Predictor, axes: Axes, risk: Risk) -> None:
         self._new, self._axes, self.notes = new, axes, list[str]()
         self._by_feature, self._by_class = axes.parts_along(FEATURES), axes.parts_along(OUTPUTS)
-        self._can_shift = new.intercept or axes.bias != "intercept"
+        is_trained = new.intercept or axes.bias != "intercept"
+        self._can_shift = axes.bias in axes.names and is_trained
         match = new.encoder.match(old.encoder, self._can_shift, self.notes)
         assert match, "a model that names its axes has features"
         self._match, self._union = match, dataclasses.replace(new, encoder=match.union)
@@ -156,7 +157,7 @@ class _ByName:
             parts[name] = np.zeros((len(per_unit), union.features))
             parts[name][:, places] = per_unit * scale[places]
         shift = parts["weights"][:, places] @ ((center[places] - old_center[found]) / scale[places])
-        if shift.any() and self._can_shift and self._axes.bias in parts:
+        if shift.any() and self._can_shift:
             parts[self._axes.bias] += shift[:, None]
         elif shift.any():
             self.notes.append(

@@ -196,7 +196,10 @@ class Model(Part):
         return None
 
     def axes_of_parts(self) -> Axes | None:
-        """With None, a warm start needs the same features and classes, and converts no units."""
+        """A `parsgd.models.axes.Axes`, by which a warm start matches features and classes by name.
+
+        With None, a warm start needs the same features and classes, and converts no units.
+        """
         return None
 
     def for_several_outputs(self) -> "Model":
