@@ -70,6 +70,7 @@ def _tuple_class(origin: type, version: Any) -> Any:
     fields = [field.name for field in _compiled_fields(origin)] or ["unused"]
     kind = cast(Any, collections.namedtuple)(name, fields, defaults=[0], module=origin.__module__)
     kind._origin, kind._version = origin, version
+    # Another process packs the values again, with a tuple class of its own.
     kind.__reduce__ = lambda packed: (_packed, (origin, *packed))
     return kind
 
