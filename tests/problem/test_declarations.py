@@ -24,3 +24,9 @@ def test_the_signatures_and_docstrings_have_the_declared_options():
 def test_a_misspelt_option_is_named_before_the_file_is_read():
     with pytest.raises(parsgd.OptionError, match="did you mean 'holdout'"):
         parsgd.load("absent.csv", holdot=0.2)
+
+
+@pytest.mark.parametrize("function", [parsgd.Problem, parsgd.load])
+def test_the_signatures_have_the_declared_defaults(function):
+    for name, parameter in inspect.signature(function).parameters.items():
+        assert name not in DECLARATIONS or parameter.default == DECLARATIONS[name].default
