@@ -141,6 +141,30 @@ def test_only_its_own_folder_uses_a_problems_private_attributes():
             assert not re.search(r"(problem|risk)\._[a-z]", path.read_text()), path
 
 
+def classes_tested(tree):
+    """The names that code gives to `isinstance` or `issubclass`, or compares with a `type(...)`."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and ast.unparse(node.func) in ("isinstance", "issubclass"):
+            yield from re.findall(r"\w+", ast.unparse(node.args[1]))
+        elif isinstance(node, ast.Compare) and ast.unparse(node.left).startswith("type("):
+            yield from re.findall(r"\w+", ast.unparse(node.comparators))
+
+
+def descendants(kind):
+    return [each for child in kind.__subclasses__() for each in (child, *descendants(child))]
+
+
+def test_only_the_independent_optimum_asks_which_model_or_loss_it_has():
+    kinds = descendants(parsgd.Model) + descendants(parsgd.Loss)
+    names = {kind.__name__ for kind in kinds if kind.__module__.startswith("parsgd.")}
+    asking = {
+        str(path.relative_to(PACKAGE))
+        for path in PACKAGE.rglob("*.py")
+        if (names - {"BatchModel"}) & set(classes_tested(ast.parse(path.read_text())))
+    }
+    assert {path for path in asking if not path.startswith("models/")} == {"lab/optimum.py"}
+
+
 def test_built_in_strategies_need_no_type_of_the_engine_that_users_lack():
     for kind in parsgd.strategies.BUILT_IN:
         used = (names for names in imports(Path(inspect.getfile(kind))) if "engine" in names)

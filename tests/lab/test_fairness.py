@@ -10,6 +10,8 @@ from matplotlib.figure import Figure
 import parsgd
 from parsgd import Hogwild, Sequential, Simulator, Synchronous, compare
 from parsgd.lab.calibration import costs
+from parsgd.lab.design.configurations import Configuration
+from parsgd.lab.design.fairness import levelled
 
 QUICK = {"seeds": 2, "epochs": 2, "checkpoints": 4, "step": "auto", "backend": Simulator()}
 
@@ -34,6 +36,18 @@ def test_a_users_copy_of_hogwild_is_treated_as_hogwild_is():
     table = results.table()
     assert table.objective[0] == table.objective[1] and "penalty_form" not in table
     assert "weight by weight" in " ".join(results.findings())
+
+
+@pytest.mark.parametrize("kind", parsgd.strategies.BUILT_IN)
+def test_an_unchanged_subclass_changes_nothing_for_the_other_contenders(kind):
+    class Own(kind):
+        pass
+
+    contenders = [
+        Configuration(strategy, 8 if strategy.parallel else 1, {"step": "auto", "epochs": 2})
+        for strategy in (Hogwild(), Own())
+    ]
+    assert levelled(problem(300, l2=1e-3), contenders, Simulator()) == contenders
 
 
 def test_every_form_of_the_table_shows_what_auto_chose():

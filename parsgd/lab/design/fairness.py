@@ -1,12 +1,13 @@
 """Keeps the contenders of a study alike in all that the study does not vary.
 
 parsgd has quicker ways to apply the penalty and to order the rows, which are safe only for code
-that it knows. If the user's own code cannot have one of them, then no contender does.
+that says so. If one contender has not said so, then no contender gets them.
 """
 
 import dataclasses
 
 from parsgd.backends import Backend
+from parsgd.engine.fitness import may_renumber_rows
 from parsgd.engine.job import Job
 from parsgd.engine.strategy import to_tune
 from parsgd.lab.design.configurations import Configuration, Keywords
@@ -20,17 +21,16 @@ from parsgd.training.options import Options
 def levelled(
     problem: Problem, configurations: list[Configuration], backend: Backend
 ) -> list[Configuration]:
-    own = [c for c in configurations if not all(map(is_built_in, _classes(c)))]
-    if not own or not isinstance(problem.risk, CompiledRisk) or problem.risk.spread.is_sharded:
+    if not isinstance(problem.risk, CompiledRisk) or problem.risk.spread.is_sharded:
         return configurations
-    jobs = {id(c): job for c in configurations if (job := _job(problem, c, backend))}
-    of_user = [jobs[id(c)] for c in own if id(c) in jobs]
+    if all(is_built_in(kind) for c in configurations for kind in _classes(c)):
+        return configurations  # ours all say so, which saves preparing their jobs here
+    jobs = [job for c in configurations if (job := _job(problem, c, backend))]
     common: Keywords = {}
-    if any(job.is_scaled for job in jobs.values()) and any(map(_hides_its_loop, of_user)):
+    if any(job.is_scaled for job in jobs) and any(map(_hides_its_loop, jobs)):
         common["penalty_form"] = "per weight"
-    if any(job.sampling == "runs" for job in jobs.values()):
-        if any(job.sampling == "reshuffle" and job.plan.batch_size == 1 for job in of_user):
-            common["sampling"] = "reshuffle"
+    if any(job.sampling == "runs" for job in jobs) and any(map(_keeps_rows_in_place, jobs)):
+        common["sampling"] = "reshuffle"
     # What the user has asked for stays.
     return [dataclasses.replace(c, options=common | c.options) for c in configurations]
 
@@ -44,6 +44,12 @@ def _hides_its_loop(job: Job) -> bool:
     if job.strategy.in_rounds or job.in_batches or not job.rule.is_plain:
         return False
     return not (job.plan.access.scalable and job.strategy.planned_for_its_loop)
+
+
+def _keeps_rows_in_place(job: Job) -> bool:
+    """Whether only a missing `uses_row_numbers=False` may keep it from visiting rows in runs."""
+    is_shuffled = job.sampling == "reshuffle" and job.plan.batch_size == 1
+    return is_shuffled and not may_renumber_rows(job, job.strategy, job.plan)
 
 
 def _job(problem: Problem, configuration: Configuration, backend: Backend) -> Job | None:

@@ -101,6 +101,6 @@ class BufferedHogwild(SampleStrategy):
             # A merge allows for the scale only to first order, which is enough while the penalty
             # does little between two merges. A private copy also feels all workers' penalties, but
             # only its own gradients, and with more than three workers that biases it.
-            access=Access(scalable=facts.workers <= 3, uses_row_numbers=False),
-            scalable_below=0.05 / (period * facts.workers),
+            access=Access(scalable=True, uses_row_numbers=False),
+            scalable_below=0.05 / (period * facts.workers) if facts.workers <= 3 else 0,
         )
