@@ -10,8 +10,6 @@ from parsgd.errors import OptionError, ParsgdWarning
 from parsgd.fitted.predictor import Predictor
 from parsgd.fitted.warm_start import warm_start
 from parsgd.kernels.compiler import Array
-from parsgd.models import Torch
-from parsgd.models.batch_model import buffers_among
 from parsgd.problem.loading import read_features
 from parsgd.problem.problem import Problem
 from parsgd.support.notices import tell
@@ -47,15 +45,14 @@ class Fitted:
 
     def module(self) -> Any:
         """For a `Torch` model, a new copy of the module with the trained values, in eval mode."""
-        if not isinstance(model := self.predictor.model, Torch):
-            raise OptionError(f"only a Torch model has a module, and this one is {model!r}")
+        module = self.predictor.model.trained_module(self.predictor.parts)
         if self.predictor.encoder.changes_values:
             warnings.warn(
                 "the module takes the standardised or encoded features; `predict` takes raw rows",
                 ParsgdWarning,
                 stacklevel=2,
             )
-        return model.module_at(self.weights, buffers_among(self.predictor.parts))
+        return module
 
     def predict(self, X: Any) -> Array:
         """Predict a label, spelt as in the training data, or a number. X may name a file."""

@@ -76,17 +76,16 @@ class _Solver:
 
     def __init__(self, problem: Problem) -> None:
         rows = problem.on_rows().rows
-        rows = rows.data.X
-        outputs = rows.data.outputs
+        stored, outputs = rows.data.X, rows.data.outputs
         # A Newton step holds about 8 arrays of the scores' size, and 14 of the weights'.
         arrays = 8 * outputs * (8 * rows.y.size + 14 * (problem.features + 1))
         purpose = "finding the optimum" + (f" for {outputs:,} classes" if outputs > 1 else "")
-        require_memory(24 * max(rows.values.size, rows[1].size) + arrays, purpose)
+        require_memory(24 * max(stored.values.size, stored[1].size) + arrays, purpose)
         self.X, self.y = rows.matrix(), rows.y.astype(float)[:, None]
         weight = rows.sample_weight
         self.weight = (weight.astype(float)[:, None] if weight.size else 1.0) / problem.rows
         self.loss, self.total, self.intercept = problem.loss, rows.total, problem.intercept
-        self.shape = problem.features + 1, rows.data.outputs
+        self.shape = problem.features + 1, outputs
         self.penalty = dataclasses.replace(problem.penalty, unpenalised=1)
         # The columns that most rows hold may be far from 0, or correlated, which Jacobi's
         # preconditioner cannot mend. So they are centred, and are solved for as one block.

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array, Index, Real
 from parsgd.kernels.parts import Part
 from parsgd.kernels.rows import Rows
@@ -63,6 +64,8 @@ class Model(Part):
     `w`.
     """
 
+    # What a row of X is: "features", or the `kind` of an encoder in `data/encoders/`.
+    inputs: ClassVar[str] = "features"
     convex: ClassVar[bool] = False
     # True if the gradient depends only on the slopes and the data, which SAGA requires.
     linear: ClassVar[bool] = False
@@ -205,6 +208,10 @@ class Model(Part):
     def for_several_outputs(self) -> "Model":
         """The model with the same `axes_of_parts` that has a score for each class."""
         return self
+
+    def trained_module(self, parts: Mapping[str, Array]) -> Any:
+        """A PyTorch module with these values."""
+        raise OptionError(f"only a Torch model has a module, and this one is {self!r}")
 
     def stored_name(self) -> str:
         return type(self).__name__

@@ -29,6 +29,7 @@ class Factorization(Model):
 
     factors: int = argument(whole(), default=32)
 
+    inputs: ClassVar[str] = "ratings"
     caps_steps: ClassVar[bool] = True
     renumbers: ClassVar[bool] = True
     uses_row_numbers: ClassVar[bool] = False

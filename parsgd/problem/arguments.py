@@ -6,12 +6,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from parsgd.data import labels
-from parsgd.data.frames import is_frame, to_pandas
-from parsgd.data.matrix import as_matrix
-from parsgd.data.names import ColumnTypes
+from parsgd.data.frames import is_frame
 from parsgd.errors import DataError, OptionError, one_of
 from parsgd.kernels.compiler import Array
-from parsgd.models import Factorization, Loss, Model
+from parsgd.models import Loss, Model
 from parsgd.models.losses import LOSSES
 
 
@@ -23,19 +21,6 @@ class Hypothesis(NamedTuple):
     loss_name: str
     classes: Array | None
     outputs: int
-
-
-def check_features(X: Any, types: ColumnTypes, ratings: bool) -> Any:
-    """Return X as a pandas table or a checked matrix. Ratings may also stay an array of ids."""
-    X = to_pandas(X)
-    if any(types) and (ratings or sp.issparse(X)):
-        what = "ratings" if ratings else "a sparse matrix"
-        raise OptionError(f"categorical and numeric apply to tables, not to {what}")
-    if any(types) and not is_frame(X) and np.ndim(X) == 2:
-        import pandas as pd
-
-        return pd.DataFrame(X)
-    return X if ratings or is_frame(X) else as_matrix(X)
 
 
 def choose_hypothesis(
@@ -52,8 +37,6 @@ def choose_hypothesis(
     targets = one_of("targets", loss.targets, ("real", "binary", "classes"))
     classes = labels.find_classes(distinct, targets, name)
     outputs = distinct.size if targets == "classes" else 1
-    if isinstance(model, Factorization) and targets != "real":
-        raise OptionError(f"factorization predicts ratings, so it cannot use {name} loss")
     return Hypothesis(model.for_outputs(outputs), loss, name, classes, outputs)
 
 

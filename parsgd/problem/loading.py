@@ -13,7 +13,7 @@ from parsgd.data.files import find_format
 from parsgd.data.names import ColumnTypes
 from parsgd.data.reading import check_table_options, read_files
 from parsgd.errors import DataError, OptionError
-from parsgd.models import BatchModel, Factorization, Loss, Model
+from parsgd.models import BatchModel, Loss, Model
 from parsgd.problem.options import DECLARATIONS, OF_FILE, checked
 from parsgd.problem.problem import Problem
 from parsgd.problem.ranks import Place, Ranks
@@ -59,7 +59,7 @@ def load(
     source = checked(target=target, ignore=ignore, separator=separator, header=header)
     source |= checked(decimal=decimal, zero_based=zero_based)
     source["forced_format"] = checked(format=format)["format"]
-    source["ratings"] = isinstance(options["model"], Factorization)
+    source["ratings"] = options["model"].inputs == "ratings"
     types = ColumnTypes(**checked(categorical=categorical, numeric=numeric))
     notes: list[str] = []
     if backend is not None and (ranks := backend.ranks()):

@@ -13,11 +13,12 @@ import numpy as np
 from parsgd.data import labels
 from parsgd.data.encoders import Encoder, Fitting, encoder_for
 from parsgd.data.encoders.dataset import DatasetEncoder
+from parsgd.data.frames import to_pandas
 from parsgd.data.names import ColumnTypes
 from parsgd.data.precision import KEPT_IN_FLOAT64, needs_float64
 from parsgd.errors import DataError, OptionError
 from parsgd.kernels.compiler import Array
-from parsgd.models import Data, Factorization, Loss, Model, Torch
+from parsgd.models import Data, Loss, Model, Torch
 from parsgd.models.base import Layout
 from parsgd.models.batch_model import buffers_among
 from parsgd.problem import arguments
@@ -103,24 +104,24 @@ class Problem:
         given = checked(l2=l2, l1=l1, dtype=dtype, model=model, holdout=holdout, seed=seed)
         given |= checked(intercept=intercept, standardize=standardize, name=name)
         self._set(name=given["name"], notes=[])
-        dtype, ratings = given["dtype"], isinstance(given["model"], Factorization)
-        if standardize and ratings:
-            raise OptionError("ratings have no features to standardize")
+        dtype = given["dtype"]
         types = ColumnTypes(**checked(categorical=categorical, numeric=numeric))
         intake = intake_for(given["model"])
-        X = intake.as_matrix(X)
-        X = arguments.check_features(X, types, ratings)
+        X = to_pandas(intake.as_matrix(X))
+        kind = encoder_for(X, given["model"].inputs, types)
+        X = kind.checked(X, types, standardize)
         given_y, y = y, labels.as_labels(y)
         if (rows := np.shape(X)[0] if np.ndim(X) else 0) != y.size:
             raise DataError(f"X has {rows:,} rows, but y has {y.size:,} labels")
         if rows == 0:
             raise DataError("X is empty: it has no rows")
         weights = arguments.check_sample_weight(sample_weight, rows)
-        loss = "squared" if loss is None and ratings else loss
+        loss = kind.default_loss if loss is None else loss
         needs_labels = not isinstance(loss, str) or loss != "squared"
         distinct = np.unique(y if needs_labels else y[:3]) if _classes is None else _classes
         clues = labels.Clues.of(X, given_y)
         chosen = arguments.choose_hypothesis(loss, distinct, given["model"], self.notes, clues)
+        kind.check_targets(chosen.loss.targets, chosen.loss_name)
 
         if holdout is not None:
             if test is not None:
@@ -139,7 +140,7 @@ class Problem:
         how = Fitting(
             _source or {}, types, standardize, weights if weights.size else None, self.notes
         )
-        encoder, matrix = encoder_for(X, ratings).fit(X, how)
+        encoder, matrix = kind.fit(X, how)
         self._clients = encoder.client_columns(X)
         has_quantities = chosen.classes is None
         if dtype == np.float32 and (
@@ -155,7 +156,7 @@ class Problem:
         arrays = RowArrays(data, targets, weights.astype(dtype), targets[:0])
         training = TrainingRows.measure(arrays, prepared, has_quantities)
         risk = intake.risk(chosen, training, encoder, matrix.dtype)
-        self._set(bounds=(float(y.min()), float(y.max())) if ratings else None)
+        self._set(bounds=encoder.bounds(y))
         self._finish(risk, chosen, given["l2"], given["l1"], encoder, test)
         self._set(preparation_seconds=time.perf_counter() - began)
 

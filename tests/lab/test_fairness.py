@@ -44,7 +44,7 @@ def test_an_unchanged_subclass_changes_nothing_for_the_other_contenders(kind):
         pass
 
     contenders = [
-        Configuration(strategy, 8 if strategy.parallel else 1, {"step": "auto", "epochs": 2})
+        Configuration("", strategy, 8 if strategy.parallel else 1, {"step": "auto", "epochs": 2})
         for strategy in (Hogwild(), Own())
     ]
     assert levelled(problem(300, l2=1e-3), contenders, Simulator()) == contenders

@@ -189,8 +189,10 @@ def test_what_it_cannot_do_is_refused(model, strategy, step, words):
 
 
 @pytest.mark.parametrize("load", [datasets.load_iris, datasets.load_wine])
-def test_separable_classes_with_no_penalty_end_soon_and_with_moderate_weights(load):
+@pytest.mark.parametrize("workers", [1, 2, 3, 4])
+def test_separable_classes_with_no_penalty_end_soon_and_with_moderate_weights(load, workers):
     X, y = load(return_X_y=True)
-    result = run(Problem(X, y, l2=0), Newton())
+    result = run(Problem(X, y, l2=0), Newton(), workers, backend=parsgd.Simulator())
+    assert abs(result.weights.mean(0)).max() < 1e-3  # what all classes share changes no prediction
     assert result.settings["epochs"] < 200 and abs(result.weights).max() < 1e3
     assert np.mean(result.predict(X) == y) > 0.98

@@ -44,5 +44,5 @@ def test_the_plan_shares_the_data_only_if_the_back_end_needs_it(strategy, worker
     given = problem()
     private = given.risk.objective.y
     planned = prepare_launch(given, strategy, workers, Options(), parsgd.Processes())
-    y = planned.job.arrays.objective.y
+    y = planned.job.source.objective.y
     assert np.shares_memory(y, private) == (workers == 1) and (y == private).all()

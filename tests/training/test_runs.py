@@ -45,9 +45,9 @@ def test_rows_that_are_sorted_in_any_way_are_told_from_shuffled_ones():
         Problem(dense[np.argsort(dense[:, 2])], target),
         Problem(X[np.argsort(feature)], Y, "logistic"),
     ]
-    assert [runs.has_related_neighbours(given.risk) for given in related] == [True] * 5
+    assert [runs.has_related_neighbours(given.risk.rows) for given in related] == [True] * 5
     for given in Problem(X, Y, "logistic"), Problem(dense, target):
-        assert not runs.has_related_neighbours(given.risk)
+        assert not runs.has_related_neighbours(given.risk.rows)
 
 
 @pytest.mark.parametrize(
@@ -80,10 +80,17 @@ def test_the_users_shards_keep_their_rows():
     assert_allclose(vector(ours), vector(plain), atol=1e-12)
 
 
-def test_the_users_own_code_keeps_the_numbers_of_its_rows(small_cache):
-    class Own(parsgd.RoundStrategy):
+def test_only_code_that_can_see_the_numbers_of_rows_keeps_them(small_cache):
+    class Rounds(parsgd.RoundStrategy):
         async def work(self, worker):
             await worker.train()
 
-    assert run(sorted_problem(), Own(), 1, 1).settings["sampling"] == "reshuffle"
-    assert run(Problem(X, Y, dtype="float64"), Own(), 1, 1).settings["sampling"] == "runs"
+    class Rows(parsgd.SampleStrategy):
+        def work(self, task, shared):
+            while count := task.claim():
+                for k in range(count):
+                    task.write(task.read(k))
+
+    assert run(sorted_problem(), Rounds(), 1, 1).settings["sampling"] == "runs"
+    assert run(sorted_problem(), Rows(), 1, 1).settings["sampling"] == "reshuffle"
+    assert run(Problem(X, Y, dtype="float64"), Rows(), 1, 1).settings["sampling"] == "runs"

@@ -9,6 +9,7 @@ import importlib
 from parsgd.data.encoders.base import Encoder
 from parsgd.data.encoders.fitting import Fitting
 from parsgd.data.frames import is_frame
+from parsgd.data.names import ColumnTypes
 
 __all__ = ["Encoder", "Fitting", "encoder_class", "encoder_for"]
 
@@ -18,5 +19,8 @@ def encoder_class(kind: str) -> type[Encoder]:
     return getattr(module, f"{kind.title()}Encoder")
 
 
-def encoder_for(X: object, ratings: bool) -> type[Encoder]:
-    return encoder_class("ratings" if ratings else "table" if is_frame(X) else "matrix")
+def encoder_for(X: object, inputs: str, types: ColumnTypes) -> type[Encoder]:
+    """`inputs` is what the model takes. Features are a table if columns have names or types."""
+    if inputs != "features":
+        return encoder_class(inputs)
+    return encoder_class("table" if is_frame(X) or any(types) else "matrix")

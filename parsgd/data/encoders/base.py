@@ -14,6 +14,7 @@ from parsgd.data.encoders.fitting import Fitting
 from parsgd.data.files import Source
 from parsgd.data.frames import to_pandas
 from parsgd.data.matrix import Matrix, Prepared, column_type, prepare
+from parsgd.data.names import ColumnTypes
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.rows import Rows, SparseRows
@@ -37,6 +38,7 @@ class Match(NamedTuple):
 class Encoder(abc.ABC):
     kind: ClassVar[str]  # its name in a stored result
     subject: ClassVar[str] = "features"  # a warm start needs the same on both sides
+    default_loss: ClassVar[str | None] = None  # with None, the labels decide
 
     features: int = 0
     sparse: bool = False
@@ -47,6 +49,23 @@ class Encoder(abc.ABC):
     integers: bool = False
 
     # Encoding.
+
+    @classmethod
+    def checked(cls, X: ArrayLike, types: ColumnTypes, standardize: bool) -> Any:
+        """X in the form that `fit` takes. Refuses the options that do not apply to it."""
+        return X
+
+    @classmethod  # noqa: B027
+    def check_targets(cls, targets: str, loss: str) -> None:
+        """Refuse a loss whose `targets` cannot go with this kind of data."""
+
+    def bounds(self, y: Array) -> tuple[float, float] | None:
+        """The range to which predictions are clipped, given the training targets."""
+        return None
+
+    def as_given(self, matrix: Matrix) -> Any:
+        """Encoded rows in a form that `fit` takes again."""
+        return matrix
 
     @classmethod
     @abc.abstractmethod

@@ -13,6 +13,7 @@ from parsgd.data.encoders.fitting import Fitting
 from parsgd.data.files import Source
 from parsgd.data.frames import to_pandas
 from parsgd.data.matrix import Matrix, as_matrix
+from parsgd.data.names import ColumnTypes
 from parsgd.data.statistics import ColumnStatistics
 from parsgd.errors import DataError, OptionError
 from parsgd.kernels.compiler import Array
@@ -29,8 +30,11 @@ class MatrixEncoder(Encoder):
     scale: Array | None = None
 
     @classmethod
+    def checked(cls, X: ArrayLike, types: ColumnTypes, standardize: bool) -> Matrix:
+        return as_matrix(X)
+
+    @classmethod
     def fit(cls, X: Matrix, how: Fitting) -> tuple[Self, Matrix]:
-        """X has been through `as_matrix`."""
         encoder = cls(X.shape[1], sp.issparse(X), how.source)
         if how.standardize:
             with np.errstate(all="ignore"):  # `prepare` later reports any NaN or infinity

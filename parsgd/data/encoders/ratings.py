@@ -16,18 +16,38 @@ from parsgd.data.encoders.fitting import Fitting
 from parsgd.data.files import Source
 from parsgd.data.frames import to_pandas
 from parsgd.data.matrix import Prepared, column_type, prepare
-from parsgd.data.names import SIDES, find_ids, find_role, match_names
+from parsgd.data.names import SIDES, ColumnTypes, find_ids, find_role, match_names
 from parsgd.data.tables.rating_roles import RatingRoles
 from parsgd.data.tables.roles import Roles
-from parsgd.errors import DataError
+from parsgd.errors import DataError, OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.rows import PairRows, Rows
 
 
 class RatingsEncoder(Encoder):
     kind = subject = "ratings"
+    default_loss = "squared"
 
     columns: Sequence[CategoryColumn]  # the users, and then the items
+
+    @classmethod
+    def checked(cls, X: ArrayLike, types: ColumnTypes, standardize: bool) -> ArrayLike:
+        if standardize:
+            raise OptionError("ratings have no features to standardize")
+        if any(types):
+            raise OptionError("categorical and numeric apply to tables, not to ratings")
+        return X
+
+    @classmethod
+    def check_targets(cls, targets: str, loss: str) -> None:
+        if targets != "real":
+            raise OptionError(f"factorization predicts ratings, so it cannot use {loss} loss")
+
+    def bounds(self, y: Array) -> tuple[float, float]:
+        return float(y.min()), float(y.max())
+
+    def as_given(self, matrix: sp.csr_array) -> Array:
+        return matrix.indices.reshape(-1, 2)
 
     @classmethod
     def fit(cls, X: ArrayLike, how: Fitting) -> tuple[Self, sp.csr_array]:

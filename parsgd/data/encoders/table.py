@@ -16,8 +16,8 @@ from parsgd.data.encoders.columns import CategoryColumn, Column, NumberColumn
 from parsgd.data.encoders.fitting import Fitting
 from parsgd.data.files import Source
 from parsgd.data.frames import to_pandas
-from parsgd.data.matrix import Matrix
-from parsgd.data.names import KnownColumns, are_positions, match_names
+from parsgd.data.matrix import Matrix, as_matrix
+from parsgd.data.names import ColumnTypes, KnownColumns, are_positions, match_names
 from parsgd.data.spellings import respelt
 from parsgd.data.tables.roles import FeatureRoles, Roles
 from parsgd.errors import DataError, OptionError
@@ -29,6 +29,15 @@ _MOST_DENSE_LEVELS = 64
 
 class TableEncoder(Encoder):
     kind = "table"
+
+    @classmethod
+    def checked(cls, X: ArrayLike, types: ColumnTypes, standardize: bool) -> pd.DataFrame:
+        """An array is a table too, if the user has given its columns types."""
+        if isinstance(X, pd.DataFrame):
+            return X
+        if sp.issparse(X):
+            raise OptionError("categorical and numeric apply to tables, not to a sparse matrix")
+        return pd.DataFrame(X if np.ndim(X) == 2 else as_matrix(X))
 
     @classmethod
     def fit(cls, X: pd.DataFrame, how: Fitting) -> tuple[Self, Matrix]:

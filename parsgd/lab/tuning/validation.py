@@ -3,7 +3,6 @@
 from typing import Any
 
 from parsgd.errors import OptionError
-from parsgd.models import Factorization
 from parsgd.problem.arguments import split_rows
 from parsgd.problem.problem import Problem
 from parsgd.problem.python.dataset import DatasetRisk
@@ -24,7 +23,7 @@ def validation_problem(problem: Problem) -> Problem:
     weights: Any = problem.on_rows().rows.sample_weight
     has_plain_l2 = not risk.model.part_units()  # else no number stands for the default penalty
     return Problem(
-        X.indices.reshape(-1, 2) if isinstance(problem.model, Factorization) else X,
+        problem.encoder.as_given(X),
         y,
         problem.risk.loss,
         problem.l2 if has_plain_l2 else None,

@@ -259,6 +259,9 @@ class Torch(BatchModel):
             module.eval()
         return module
 
+    def trained_module(self, parts: Mapping[str, Array]) -> Any:
+        return self.module_at(parts["weights"], buffers_among(parts))
+
     # What the module needs of the data.
 
     def doubts_about(self, targets: str) -> list[str]:

@@ -80,6 +80,7 @@ class Iteration:
         passes = self._products_left if self._products_left > 0 else math.inf
         goal = Goal(negligible, scale, passes)
         step, gain, is_complete = await self._steps.find(hessian, gradient, start.w, goal)
+        step = self._terms.without_shifts(step)
         self._products_left -= hessian.passes
 
         if gain > 0:

@@ -4,7 +4,11 @@ import dataclasses
 import math
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from parsgd.kernels.compiler import Array
 from parsgd.problem.compiled.coordinates import most_writes
+from parsgd.problem.expansion import RowLosses
 from parsgd.problem.penalty import Penalty
 
 if TYPE_CHECKING:  # workers start sooner without SciPy
@@ -58,6 +62,15 @@ class Terms:
     of_constant: float  # the loss of the best constant
     width: float  # over which a loss with no second derivative is averaged at first
     is_smooth: bool
+    # Each column holds one feature's weight for every class, if adding one number to all of those
+    # leaves the objective as it is. So it does for softmax with no penalty.
+    shiftable: Array | None = None
+
+    def without_shifts(self, step: Array) -> Array:
+        """Only rounding decides that part of a step, and it could grow until it hid the rest."""
+        if self.shiftable is not None:
+            step[self.shiftable] -= step[self.shiftable].mean(0)
+        return step
 
     def scale(self, objective: float) -> float:
         """What a gap is compared with: the gain on the best constant, or the objective if less.
@@ -81,4 +94,17 @@ def terms_of(risk: "CompiledRisk", penalty: Penalty) -> Terms:
         longest = most_writes(risk.objective, risk.size, risk.scratch_size)
     entries, outputs = risk.entries / risk.count, risk.rows.data.outputs
     shape = Shape(risk.count, risk.size, outputs, entries, longest, risk.scratch_size, not is_known)
-    return Terms(shape, penalty, risk.best_constant().loss, first_width(risk), risk.loss.smooth)
+    constant, shiftable = risk.best_constant().loss, _shiftable(risk, penalty)
+    return Terms(shape, penalty, constant, first_width(risk), risk.loss.smooth, shiftable)
+
+
+def _shiftable(risk: "CompiledRisk", penalty: Penalty) -> Array | None:
+    data = risk.rows.data
+    if penalty.l2 or penalty.l1 or data.outputs == 1 or not risk.model.is_plain:
+        return None
+    losses, classes = RowLosses(risk.loss, risk.dtype), np.arange(data.outputs, dtype=float)
+    scores = np.tile(np.sin(classes), (data.outputs, 1))
+    if not np.allclose(losses.values(scores, classes), losses.values(scores + 1, classes), 1e-12):
+        return None
+    places = risk.model.split(data, np.arange(risk.size), np.arange(data.features))
+    return np.column_stack([places["intercept"], places["weights"]])
