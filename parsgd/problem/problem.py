@@ -190,7 +190,7 @@ class Problem:
         """
         began, problem = time.perf_counter(), Problem.__new__(Problem)
         given = checked(l2=l2 or 0, name=name)
-        model = module if isinstance(module, Torch) else Torch(module)
+        model = Torch.of(module)
         items = Items(dataset, loss, collate)
         risk = DatasetRisk(model, items, items.like(test), metrics, labels, evaluate)
         problem._set(name=given["name"], notes=[], bounds=None, held_out=None)

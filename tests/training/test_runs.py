@@ -9,6 +9,7 @@ import parsgd
 from parsgd import Problem, Simulator, run
 from parsgd.kernels.sampling import Sampler, draw_rows
 from parsgd.problem.rows import runs
+from parsgd.strategies.hogwild import hogwild
 
 X, Y = parsgd.make_sparse(8_000, 300, 12, seed=2)
 BY_LABEL = np.argsort(Y, kind="stable")
@@ -87,9 +88,7 @@ def test_only_code_that_can_see_the_numbers_of_rows_keeps_them(small_cache):
 
     class Rows(parsgd.SampleStrategy):
         def work(self, task, shared):
-            while count := task.claim():
-                for k in range(count):
-                    task.write(task.read(k))
+            hogwild(task)
 
     assert run(sorted_problem(), Rounds(), 1, 1).settings["sampling"] == "runs"
     assert run(sorted_problem(), Rows(), 1, 1).settings["sampling"] == "reshuffle"

@@ -248,6 +248,11 @@ class Torch(BatchModel):
         if not (is_same and all(x is self._state[name] for name, x in buffers.items())):
             self._state, self._evaluation = buffers, None
 
+    @classmethod
+    def of(cls, module: Any) -> "Torch":
+        """From a module, or from a model that already holds one."""
+        return module if isinstance(module, cls) else cls(module)
+
     def module_at(self, w: Array, buffers: Mapping[str, Array]) -> Any:
         """A copy for the user, in eval mode, whose parameters have memory of their own."""
         with borrowed():
