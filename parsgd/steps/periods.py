@@ -46,7 +46,9 @@ def longest_round(facts: Facts, curvature: Curvature) -> float:
         return math.inf
     # A loss with a bounded slope is seldom at its largest curvature, and cannot explode.
     leeway = 8 if facts.loss.bounded_slope else 1
-    return -math.log1p(-2 / lag) * leeway / curvature.of_mean
+    # The penalty of a rescaled column may bend more than the loss does.
+    steepest = max(curvature.of_mean / leeway, float(facts.penalty_curvature().max()))
+    return -math.log1p(-2 / lag) / steepest
 
 
 def within_lag(steps: int, batch_size: int, facts: Facts, curvature: Curvature) -> int:
