@@ -61,6 +61,7 @@ def parameters(model):
     return np.column_stack([np.atleast_2d(model.coef_), np.atleast_1d(model.intercept_)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [Adagrad(), Adam(), Momentum(), MeanSoFar()], ids=repr)
 def test_weighted_rows_one_by_one_follow_the_rule_through_pickling(rule):
     weights = np.random.default_rng(1).uniform(0.2, 3, 12)
@@ -72,6 +73,7 @@ def test_weighted_rows_one_by_one_follow_the_rule_through_pickling(rule):
     assert_allclose(parameters(model), wanted, rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["logistic", "hinge"])
 def test_each_class_and_sparse_column_has_its_own_state(loss):
     rows, y = X[:25] * (X[25:50] > 0), X[:25, :3].argmax(1)
@@ -89,6 +91,7 @@ def test_each_class_and_sparse_column_has_its_own_state(loss):
     assert_allclose(parameters(model), by_hand(Adam(), rows, slopes_of, 3, np.ones(25)), rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("strategy", "tolerance"),
     [
@@ -113,6 +116,7 @@ def test_workers_get_as_far_in_batches_as_in_one_run(strategy, tolerance):
     assert model.coef_[0] == pytest.approx(whole.weights[0], rel=tolerance)
 
 
+@pytest.mark.slow
 def test_the_state_follows_scales_that_change():
     """A huge row makes the later gradients small, in the variables of any batch."""
     model = ParallelSGDRegressor(Sequential(rule=Adagrad()), l2=0, fit_intercept=False)
@@ -138,6 +142,7 @@ def test_a_velocity_is_translated_like_a_gradient_in_rotated_and_scaled_columns(
     assert_allclose(units.from_user(users[None], 1, True), trained, rtol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rule", [Adagrad(), Adam(), Momentum(), parsgd.SAGA(), parsgd.SVRG()], ids=repr
 )
@@ -167,6 +172,7 @@ def test_a_batch_that_diverges_leaves_the_model_as_it_was():
     assert_array_equal(parameters(model), parameters(twin))
 
 
+@pytest.mark.slow
 def test_fit_and_another_rule_start_afresh():
     model, fresh = (ParallelSGDRegressor(Sequential(rule=Adagrad()), epochs=2) for _ in range(2))
     model.partial_fit(X, -Y)
@@ -177,6 +183,7 @@ def test_fit_and_another_rule_start_afresh():
     assert model.set_params(strategy__rule=Momentum()).partial_fit(X[:9], Y[:9]).score(X, Y) > 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [Adagrad(), Adam(), Momentum()], ids=repr)
 def test_a_rare_weight_pays_its_penalty_at_the_pace_of_the_rule(rule):
     rows, step = sp.eye_array(5).tocsr(), 0.3 if rule == Adagrad() else 0.02
@@ -193,6 +200,7 @@ def test_a_model_in_a_read_only_file_can_go_on(tmp_path):
     assert_array_equal(*(each.partial_fit(rows, Y).coef_ for each in (loaded, model)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "loss", "classes"),
     [(parsgd.SGD(), "logistic", 2), (Adam(), "logistic", 3), (Adagrad(), "hinge", 3)],

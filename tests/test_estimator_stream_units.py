@@ -31,6 +31,7 @@ def streamed(rule, rows, y, size, **settings):
     return model
 
 
+@pytest.mark.slow
 @every_rule
 @pytest.mark.parametrize("size", [1, 10])
 @pytest.mark.parametrize("is_sparse", [False, True])
@@ -48,12 +49,14 @@ def test_targets_in_another_unit_give_the_same_model(rule, size, is_sparse, is_h
         assert_allclose(predictions(unit, center), wanted, atol=1e-2 if is_huber else 1e-6)
 
 
+@pytest.mark.slow
 @every_rule
 def test_the_unit_does_not_matter_without_an_intercept(rule):
     small, large = (streamed(rule, X, u * Y[:20], 1, fit_intercept=False) for u in (1e-6, 1e6))
     assert_allclose(small.coef_ * 1e12, large.coef_, rtol=1e-6)
 
 
+@pytest.mark.slow
 @every_rule
 @pytest.mark.parametrize("loss", ["squared", Huber(), Quantile(0.5)], ids=repr)
 def test_prices_are_learnt_one_row_at_a_time(rule, loss):
@@ -62,6 +65,7 @@ def test_prices_are_learnt_one_row_at_a_time(rule, loss):
     assert r2_score(5e5 + 4e4 * TRUTH, model.predict(X)) > (0.8 if loss == Quantile(0.5) else 0.9)
 
 
+@pytest.mark.slow
 @every_rule
 def test_a_stream_of_prices_nears_the_quantile_of_a_linear_program(rule):
     best = QuantileRegressor(quantile=0.8, alpha=0).fit(X, PRICES)
@@ -70,6 +74,7 @@ def test_a_stream_of_prices_nears_the_quantile_of_a_linear_program(rule):
     assert losses[0] < 1.15 * losses[1]  # plain SGD is 12% above, from the noise at a corner
 
 
+@pytest.mark.slow
 @every_rule
 def test_a_rare_weight_pays_a_penalty_in_the_unit_of_the_loss(rule):
     """A loss and a penalty that are both multiplied by one number have the same minimum."""
@@ -88,12 +93,14 @@ def test_a_rare_weight_pays_a_penalty_in_the_unit_of_the_loss(rule):
     assert_allclose(one.coef_, other.coef_, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_equal_targets_are_predicted_until_others_come():
     model = streamed(Adam(), X, np.full(5, 5e5), 1, loss=Quantile())
     assert_allclose(model.predict(X), 5e5)
     assert model.partial_fit(X, PRICES).score(X, PRICES) > 0.8
 
 
+@pytest.mark.slow
 @every_rule
 def test_a_stream_goes_on_in_the_units_and_at_the_pace_of_fit(rule):
     model = ParallelSGDRegressor(Sequential(rule=rule), loss=Huber()).fit(X, PRICES)

@@ -12,6 +12,7 @@ X = RNG.normal(3, 1, (3000, 3))
 Y = X @ [1, -2, 0.5] + RNG.normal(size=3000)
 
 
+@pytest.mark.slow
 def test_a_stream_of_small_batches_converges():
     model = ParallelSGDRegressor()
     for rows in np.arange(3000).reshape(-1, 10):
@@ -19,6 +20,7 @@ def test_a_stream_of_small_batches_converges():
     assert np.mean((model.predict(X) - Y) ** 2) < 1.06
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["logistic", "hinge"])
 def test_batches_that_lack_classes(loss):
     y, model = X.argmax(1), ParallelSGDClassifier(loss=loss)
@@ -29,6 +31,7 @@ def test_batches_that_lack_classes(loss):
         model.partial_fit(X[:1], [7])
 
 
+@pytest.mark.slow
 def test_class_weights_hold_across_batches_of_one_row():
     model = ParallelSGDClassifier(class_weight={1: 4})
     for k in range(300):
@@ -60,6 +63,7 @@ def test_a_batch_keeps_the_weights_that_it_does_not_touch(form):
     assert (model.coef_[2:] == before[2:]).all() and (model.coef_[:2] > before[:2]).all()
 
 
+@pytest.mark.slow
 def test_a_rare_weight_pays_the_penalty_of_the_batches_that_lack_it():
     rows, model = sp.eye_array(10).tocsr(), ParallelSGDRegressor(l2=0.1, fit_intercept=False)
     for k in range(600):

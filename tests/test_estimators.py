@@ -53,6 +53,7 @@ def test_in_a_parallel_grid_search_and_through_pickle():
     assert (pickle.loads(pickle.dumps(search)).predict(X) == search.predict(X)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["logistic", "hinge"])
 def test_tiny_data_starts_no_workers(loss, monkeypatch):
     monkeypatch.delattr("parsgd.backends.processes.pool.WorkerGroup")

@@ -33,6 +33,7 @@ def make(tmp_path):
     return make
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", [".venv-test", ".venv-floors"])
 def test_an_old_python_is_named_and_the_next_try_works(make, tmp_path, folder):
     done = make(f"{folder}/installed", f"PYTHONPATH=old {sys.executable}")
@@ -43,6 +44,7 @@ def test_an_old_python_is_named_and_the_next_try_works(make, tmp_path, folder):
     assert (tmp_path / folder / "installed").exists()
 
 
+@pytest.mark.slow
 def test_what_another_python_left_is_not_in_the_way(make, tmp_path):
     (stale := tmp_path / ".venv-test" / "bin" / "python").parent.mkdir(parents=True)
     stale.symlink_to(shutil.which("false"))
@@ -51,6 +53,7 @@ def test_what_another_python_left_is_not_in_the_way(make, tmp_path):
     assert stale.resolve() == Path(sys.executable).resolve()
 
 
+@pytest.mark.slow
 def test_a_finished_environment_is_updated_in_place(make, tmp_path):
     make(".venv-test/installed", sys.executable)
     (own := tmp_path / ".venv-test" / "own-package").touch()

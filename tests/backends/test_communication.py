@@ -36,6 +36,7 @@ def test_a_parameter_server_sends_weights_and_a_count_and_gets_a_gradient(backen
     assert history["bytes"].tolist() == wanted
 
 
+@pytest.mark.slow
 def test_a_sparse_gradient_counts_as_its_indices_and_values():
     X = sp.csr_array((np.ones(20), (np.arange(20), 500 * np.arange(20))), (20, 10_000))
     given = parsgd.Problem(X, np.arange(20) % 2, intercept=False)

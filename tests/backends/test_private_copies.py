@@ -49,6 +49,7 @@ def test_the_size_of_a_page_changes_no_bit(rule, use_large_pages):
     assert large.history.equals(small.history)
 
 
+@pytest.mark.slow
 def test_real_workers_keep_the_same_weights_private_on_large_pages():
     given = wide()
     plain = run(given, BufferedHogwild(), 2, 5)
@@ -59,6 +60,7 @@ def test_real_workers_keep_the_same_weights_private_on_large_pages():
     assert large.objective == pytest.approx(plain.objective, rel=0.02)
 
 
+@pytest.mark.slow
 @on_linux
 @pytest.mark.parametrize(
     ("features", "rule"), [(30_000, parsgd.Adam()), (600_000, parsgd.SGD())], ids=["small", "huge"]

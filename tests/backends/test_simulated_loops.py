@@ -160,6 +160,7 @@ class Served(parsgd.SampleStrategy):
         apply_even_positions(task, shared["queue"])
 
 
+@pytest.mark.slow
 @EVERYWHERE
 def test_an_own_queue_carries_every_update_and_counts_its_bytes(backend):
     result = run(problem(), Served(), 1, 2, 0.1, backend=backend)
@@ -197,6 +198,7 @@ class OnGreenlets(parsgd.SampleStrategy):
             plain_numba_loop(task)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mixed", [False, True])
 def test_greenlets_and_separate_stacks_give_the_same_run(mixed):
     ours, theirs = (
@@ -207,6 +209,7 @@ def test_greenlets_and_separate_stacks_give_the_same_run(mixed):
     assert theirs.seconds == pytest.approx(ours.seconds)
 
 
+@pytest.mark.slow
 def test_an_error_in_a_fiber_reaches_the_caller():
     class Fails(Hogwild):
         def work(self, task, shared):
@@ -218,6 +221,7 @@ def test_an_error_in_a_fiber_reaches_the_caller():
         run(problem(), Fails(), 4, backend=Simulator())
 
 
+@pytest.mark.slow
 def test_ten_thousand_workers():
     result = run(problem(20_000), Hogwild(), 10_000, 5, backend=Simulator(**UNIT), diagnose=True)
     assert result.staleness.argmax() == 9_999 and result.seconds == 10
@@ -263,6 +267,7 @@ class Damped(parsgd.SGD):
         return 1 / (1 + staleness)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "strategy",
     [Hogwild(rule=Damped()), parsgd.ParameterServer(4, rule=Damped()), parsgd.Synchronous(5)],

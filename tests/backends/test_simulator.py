@@ -10,6 +10,7 @@ PARALLEL = [kind() for kind in parsgd.strategies.BUILT_IN if kind.parallel]
 UNIT = {"read_seconds": 1.0, "write_seconds": 0.0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", [*PARALLEL, Locked(reads=True)], ids=repr)
 def test_one_seed_gives_the_same_bits_whatever_the_checkpoints(strategy):
     backend = Simulator("heavy-tailed", stragglers=1, latency=1e-7, bandwidth=1e10, handoff=1e-8)
@@ -37,6 +38,7 @@ def test_one_simulated_worker_is_plain_sgd(strategy):
     assert_allclose(vector(run(problem(), strategy, 1, 2, 0.1, backend=Simulator())), w)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", [Hogwild(), Locked(), Locked(True), Master(4)], ids=repr)
 def test_only_a_lock_around_the_read_makes_four_workers_serial(strategy):
     """With one worker, a simulator that ignored the strategy would pass as well."""
@@ -46,6 +48,7 @@ def test_only_a_lock_around_the_read_makes_four_workers_serial(strategy):
     assert one.samples == four.samples == 120
 
 
+@pytest.mark.slow
 def test_synchronous_gives_the_bits_of_real_processes():
     given = problem(1001, dtype="float32")
     assert_array_equal(
@@ -88,6 +91,7 @@ def test_mean_staleness_is_the_other_workers(workers, times):
     assert result.diagnosis.mean_staleness == pytest.approx(workers - 1, rel=0.02)
 
 
+@pytest.mark.slow
 def test_times_follow_from_queueing():
     def seconds(strategy, workers=8, **options):
         backend = Simulator(read_seconds=3.0, write_seconds=1.0, **options)
@@ -104,6 +108,7 @@ def test_times_follow_from_queueing():
     assert seconds(Synchronous(10), stragglers=1) == pytest.approx(400 / 80)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backups", [0, 1, 4])
 def test_backup_rounds_take_a_difference_of_harmonic_numbers(backups):
     strategy = parsgd.BackupWorkers(backups, 2)
@@ -152,6 +157,7 @@ def test_outer_momentum_and_elastic_averaging_follow_their_rules():
     assert_allclose(*map(vector, plain))
 
 
+@pytest.mark.slow
 def test_the_delay_adaptive_step_shrinks_late_updates():
     y = np.tile([1.0, -1.0], 500)
     given = parsgd.Problem(1e-4 * y[:, None], y, "hinge", 0, False, dtype="float64")
@@ -172,6 +178,7 @@ def test_linear_scaling_counts_the_whole_batch():
     assert_allclose(vector(scaled), vector(by_hand))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [8, 64])
 def test_buffered_hogwild_is_stable_where_sums_are_not(workers):
     given = parsgd.Problem(*parsgd.make_dense(40_000, 10), "squared", dtype="float64")
@@ -182,6 +189,7 @@ def test_buffered_hogwild_is_stable_where_sums_are_not(workers):
         run(given, Synchronous(100, merge="sum"), workers, 10, 0.02, backend=Simulator())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [16, 64])
 def test_buffered_hogwild_is_stable_where_frequent_features_occur_together(workers):
     given = parsgd.Problem(*parsgd.make_sparse(50_000, 5000, 20), "logistic", 2e-5, False)
@@ -190,6 +198,7 @@ def test_buffered_hogwild_is_stable_where_frequent_features_occur_together(worke
     assert (np.diff(result.history["objective"]) < 0).all()
 
 
+@pytest.mark.slow
 def test_buffered_hogwild_without_hot_weights_is_as_stale_as_hogwild():
     runs = [
         run(problem(2000), strategy, 256, backend=Simulator())
@@ -205,6 +214,7 @@ def test_a_set_up_that_cannot_fit_is_refused(monkeypatch):
         run(given, Synchronous(), 1024, backend=Simulator())
 
 
+@pytest.mark.slow
 def test_contention_costs_what_its_cache_lines_cost():
     """32 float64 weights and the intercept's place lie on 5 lines, and every row writes them."""
     dense = problem(2000, 32, sparse=False, intercept=False)
@@ -224,6 +234,7 @@ def test_contention_costs_what_its_cache_lines_cost():
     assert free == pytest.approx(2, rel=0.05) and seconds(dense, Hogwild(), **costs) > 5 * free
 
 
+@pytest.mark.slow
 def test_calibration_recovers_the_costs_of_a_known_machine():
     class Known(Simulator):
         simulated = False  # it stands in for a real machine, whose times would be noisy

@@ -1,5 +1,6 @@
 """Workers see the folder, environment and code that the script has now."""
 
+import pytest
 from helpers import python
 
 LIBRARY = """
@@ -34,6 +35,7 @@ tell("new")
 """
 
 
+@pytest.mark.slow
 def test_workers_follow_edits_folders_and_variables(tmp_path):
     (tmp_path / "library.py").write_text(LIBRARY.format(1))
     (tmp_path / "script.py").write_text(SCRIPT)

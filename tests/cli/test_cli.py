@@ -10,6 +10,7 @@ from parsgd.support.values import command_name
 # Commands train in float64 where the type is not the point, to reuse other tests' kernels.
 
 
+@pytest.mark.slow
 def test_json_is_all_that_standard_output_holds(tmp_path):
     path = write_libsvm(tmp_path / "train", *arrays(300))
     done = python(
@@ -90,6 +91,7 @@ def test_bad_input_exits_with_2(command, line, cause):
     assert (status, output) == (2, "") and cause in messages.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_compare_then_plot(command, tmp_path):
     line = "compare train --strategy sequential,synchronous:local_steps=5/9,merge=sum"
     line += " --workers 1,2 --step 0.1 --dtype float64 --out s --json"
@@ -138,6 +140,7 @@ def test_list_names_every_strategy(command):
     assert "  buffered-hogwild:period=auto" in output and "gradient-descent" in names
 
 
+@pytest.mark.slow
 def test_the_names_of_compressors_shards_and_federated_methods(command):
     strategy = "scaffold:clients=2,compress=top-k(share=0.5,error_feedback=false)"
     common = "train --backend simulator --workers 3 --epochs 2 --l1 0.01 --json"

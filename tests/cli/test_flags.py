@@ -79,6 +79,7 @@ def test_a_flag_of_compare_reaches_the_run(option, command, runs):
     assert had(runs[-1], option)
 
 
+@pytest.mark.slow
 @each_option
 def test_a_study_key_reaches_the_run_and_its_cache_key(option, command, runs, monkeypatch):
     monkeypatch.setattr(parsgd.Results, "report", lambda *_: ["no figures are needed"])

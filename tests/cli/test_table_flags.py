@@ -15,6 +15,7 @@ from parsgd.lab.study_file import read_study
 TABLE = "kids~zip~size~y\n0~10~1~1.5\n1~20~big~2\n3+~10~3~3\n"
 
 
+@pytest.mark.slow
 def test_flags_set_the_types_and_the_separator(tmp_path):
     (path := tmp_path / "t.csv").write_text(TABLE)
     flags = "--categorical kids --categorical 2 --numeric size --separator ~ --dtype float64 --json"
@@ -31,6 +32,7 @@ def test_study_keys_do_the_same(tmp_path):
     assert parsgd.load(data, **options).feature_names[2:] == ["kids=3+", "zip=10", "zip=20", "size"]
 
 
+@pytest.mark.slow
 def test_a_label_is_escaped_for_a_terminal_but_not_for_a_pipe(tmp_path):
     (path := tmp_path / "t.csv").write_text("x,y\n1,\x1b[2Jup\n-1,down\n")
     parsgd.run(parsgd.load(path, dtype="float64")).save(tmp_path)

@@ -34,6 +34,7 @@ def test_without_staleness_it_is_numpy_mini_batch_sgd(strategy, workers, sparse)
     assert result.samples == 180
 
 
+@pytest.mark.slow
 def test_a_network_with_momentum_and_a_falling_step_follows_sequential():
     given, step = problem(model=parsgd.MLP(3)), parsgd.schedules.Quadratic(0.1)
     ours, serial = (

@@ -71,6 +71,7 @@ class OwnBatches(parsgd.RoundStrategy):
         return Plan(step, 4, facts.workers, told, trains=False, exchanges_gradients=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [parsgd.SGD(), parsgd.Momentum()], ids=repr)
 def test_a_plan_gives_a_users_strategy_the_run_of_the_built_in_one(rule):
     ours, theirs = (

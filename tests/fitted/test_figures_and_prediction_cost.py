@@ -35,6 +35,7 @@ def test_the_baseline_of_numbers():
     assert result.baseline_rmse == pytest.approx(wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["linear", "factorization"])
 def test_one_row_allocates_little(model):
     n = 50_000

@@ -66,6 +66,7 @@ def test_other_scores_inherit_no_shortcut(model):
     assert model.scorer_of_parts({}, None) is None and model.axes_of_parts() is None
 
 
+@pytest.mark.slow
 def test_predictions_come_from_an_overridden_forward():
     result = run(Problem(TABLE, Y, model=Doubled()), epochs=2, step=0.01)
     assert_allclose(result.predict(TABLE), 2 * (TABLE @ result.weights + result.intercept), 0, 1e-5)
@@ -73,6 +74,7 @@ def test_predictions_come_from_an_overridden_forward():
         Problem(TABLE[list("cab")], Y, model=Doubled()).objective(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [Renamed(), NoIntercept()], ids=repr)
 def test_a_model_that_names_its_axes_is_matched_by_name(model, tmp_path):
     first = run(Problem(TABLE, Y, model=model), epochs=2, step=0.01)

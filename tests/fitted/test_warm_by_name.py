@@ -21,6 +21,7 @@ def barely(problem, first):
     return run(problem, initial=first, epochs=1, step=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["linear", "mlp"])
 @pytest.mark.parametrize("columns", ["cba", "ca", "b"])
 @pytest.mark.parametrize("y", [Y, KINDS], ids=["numbers", "classes"])
@@ -85,6 +86,7 @@ def test_weights_that_the_new_rows_do_not_touch_are_kept(given, form):
     assert later.weights[[0, 1, 3]] == pytest.approx([4, 3, 1], abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_network_goes_on_where_the_new_rows_are_far_from_the_old():
     rng, model = np.random.default_rng(0), parsgd.MLP(6)
     X = rng.normal(size=(400, 3))

@@ -27,6 +27,7 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new, 1))
 
 
+@pytest.mark.slow
 def test_an_edit_compiles_again_only_what_can_reach_it(tmp_path):
     package = shutil.copytree(Path(parsgd.__file__).parent, tmp_path / "parsgd")
     cache = tmp_path / "cache"
@@ -59,6 +60,7 @@ def test_an_edit_compiles_again_only_what_can_reach_it(tmp_path):
     assert objective_and_compiled()[0] == 7
 
 
+@pytest.mark.slow
 def test_a_terminal_is_told_of_compiling_and_a_pipe_is_not(tmp_path):
     script = "import parsgd; parsgd.schedules.Constant(1).at(0)"
 

@@ -86,6 +86,7 @@ def test_a_key_follows_the_module_and_nothing_out_of_reach():
     assert digest_of(source.format(1)) != digest_of(source.format(1), "parsgd.moved")
 
 
+@pytest.mark.slow
 def test_every_unusable_entry_is_compiled_again_and_mended(tmp_path):
     def objective():
         done = python("-c", SCRIPT, env=os.environ | {"PARSGD_CACHE_DIR": str(tmp_path)})

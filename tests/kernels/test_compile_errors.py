@@ -177,6 +177,7 @@ def train(part):
     return parsgd.run(problem(), strategy, 1, epochs=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", CASES, ids=lambda kind: kind.__name__)
 def test_a_mistake_is_named_with_its_line(kind):
     lines = inspect.getsource(inspect.getmodule(kind)).splitlines()
@@ -202,6 +203,7 @@ def test_a_missing_method_is_named():
         train(Misnamed())
 
 
+@pytest.mark.slow
 def test_a_method_may_end_without_return_on_a_path_that_is_never_taken():
     class Branches(Square):
         def slope(self, score, y):

@@ -138,6 +138,7 @@ def test_what_cannot_work_is_named_with_its_line(kind, words):
         compiled_value(kind())
 
 
+@pytest.mark.slow
 def test_a_loss_a_model_and_a_rule_extend_built_in_ones_in_a_worker():
     class OwnLoss(Squared):
         def slope(self, score, y):

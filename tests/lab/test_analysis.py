@@ -31,6 +31,7 @@ def test_time_to_target_follows_the_measuring_rules():
     assert intervals.median_and_interval(range(1, 21)) == (10.5, 6, 15)  # the sign test's interval
 
 
+@pytest.mark.slow
 def test_speed_up_splits_into_throughput_and_progress(study):
     table = study.table().set_index(["strategy", "workers"])
     assert table.loc[(NASTY, 4), "throughput_speedup"] == pytest.approx(4)

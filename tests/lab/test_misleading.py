@@ -51,6 +51,7 @@ def test_a_busy_calibration_is_named_and_not_kept(tmp_path):
     assert idle.table()["seconds"][0] < busy.table()["seconds"][0] / 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("y", ["speedup", "seconds_to_target"])
 def test_the_mark_of_a_missed_target_is_outside_the_scale(y):
     strategies = [Sequential(), Hogwild(), Synchronous("all")]

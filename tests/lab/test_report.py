@@ -16,6 +16,7 @@ from parsgd import Sequential, compare
 pytestmark = pytest.mark.filterwarnings("ignore::parsgd.ParsgdWarning")
 
 
+@pytest.mark.slow
 def test_labels_stay_text_in_every_format(study, tmp_path):
     study.save(tmp_path)
     study.report(tmp_path, "pdf")

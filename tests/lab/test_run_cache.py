@@ -15,6 +15,7 @@ from parsgd.lab.code_identity import code_identity
 pytestmark = pytest.mark.filterwarnings("ignore::parsgd.ParsgdWarning")
 
 
+@pytest.mark.slow
 def test_running_again_does_only_what_is_missing(tmp_path, calls):
     def count(given, strategies, **options):
         calls.clear()

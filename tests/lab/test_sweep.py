@@ -46,6 +46,7 @@ class Crashing(parsgd.RoundStrategy):
         raise ZeroDivisionError("on purpose")
 
 
+@pytest.mark.slow
 def test_failures_are_rows_and_the_sweep_goes_on(tmp_path):
     strategies = [Crashing(), Synchronous(rule=parsgd.SAGA()), Hogwild()]
     results = compare(problem(), strategies, 2, 1, step=[0.01, 1e6])

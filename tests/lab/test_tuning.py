@@ -49,6 +49,7 @@ def test_a_crossing_that_only_just_holds_scores_worse_than_a_later_clear_one():
     assert score(0.03, 0.004, 0.002, 0.001) < score(0.0099, 0.0098, 0.0099, 0.0097)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_keyword", [False, True])
 def test_the_period_follows_the_cost_of_a_merge(as_keyword):
     def tuned(latency):

@@ -109,6 +109,7 @@ def test_compare_tunes_and_diagnoses_it():
     assert table["strategy"].str.contains("batch_size=64").all()
 
 
+@pytest.mark.slow
 def test_a_native_backtrace_ends_at_the_compiled_loop():
     """Beyond it lie the stale frames of a greenlet, on which PyTorch's errors would crash."""
     if not hasattr(library := ctypes.CDLL(None), "backtrace"):

@@ -49,6 +49,7 @@ def test_softmax(sparse):
     assert parsgd.check_gradient(given) < 1e-7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sparse", [True, False])
 def test_mlp_is_the_network_that_its_parameters_describe(sparse):
     X, _, given = classes(sparse, model=parsgd.MLP(5))
@@ -62,6 +63,7 @@ def test_mlp_is_the_network_that_its_parameters_describe(sparse):
     assert parsgd.check_gradient(given) < 1e-6
 
 
+@pytest.mark.slow
 def test_mlp_learns_what_no_line_can():
     X = np.random.default_rng(0).normal(size=(2000, 2))
     given = parsgd.Problem(X, X[:, 0] * X[:, 1] > 0, "softmax", model="mlp", dtype="float64")

@@ -61,6 +61,7 @@ def test_a_single_score_must_be_assigned_for_every_row(model):
         parsgd.Problem(rows, X[:, 0], "squared", model=model)
 
 
+@pytest.mark.slow
 def test_a_model_that_sets_all_scores_is_trained():
     problem = parsgd.Problem(X, X.argmax(1), "softmax", model=Diagonal())
     assert np.mean(parsgd.run(problem, epochs=5, step=0.1).predict(X) == X.argmax(1)) > 0.9

@@ -33,6 +33,7 @@ def test_an_epoch_visits_each_row_once_and_each_block_in_one_go(size, span):
     assert not np.array_equal(*rows.reshape(2, -1))
 
 
+@pytest.mark.slow
 def test_sorting_into_blocks_keeps_the_objective(many):
     pairs, ratings, weights, problem = many
     result = run(problem, epochs=1)
@@ -45,6 +46,7 @@ def test_sorting_into_blocks_keeps_the_objective(many):
     assert_array_equal(problem.arrays()[1], ratings.astype(np.float32))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", [parsgd.Hogwild(), parsgd.Synchronous()], ids=repr)
 def test_blocks_converge_as_a_full_shuffle_does(many, strategy):
     blocks, shuffled = (run(many[-1], strategy, 2, 6, sampling=s) for s in ("blocks", "reshuffle"))

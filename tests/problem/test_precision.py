@@ -110,6 +110,7 @@ def test_a_sparse_tables_common_columns_are_centred_and_the_rest_stays_sparse():
     assert result.objective - ridge_objective(X.toarray(), y, 1e-6) < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [parsgd.SGD(), parsgd.SAGA()], ids=repr)
 @pytest.mark.parametrize("loss", ["logistic", "squared"])
 def test_a_few_rows_with_half_of_the_weight(loss, rule):

@@ -15,6 +15,7 @@ class Unaware(parsgd.RoundStrategy):
             await worker.average(worker.weights, await worker.train(2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "strategy",
     [

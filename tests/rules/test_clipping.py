@@ -9,6 +9,7 @@ import parsgd
 from parsgd import SGD, Sequential, run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("strategy", "size", "sparse"),
     [

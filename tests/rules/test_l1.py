@@ -26,6 +26,7 @@ def test_the_step_is_a_numpy_soft_threshold(batch):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("raw", [False, True])
 def test_saga_and_the_optimum_agree_with_coordinate_descent(raw):
     rng = np.random.default_rng(0)
@@ -57,6 +58,7 @@ def test_the_hinge_optimum_is_that_of_a_linear_program():
     assert -1e-9 < best.objective - exact <= best.accuracy < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*penalty.*")
 def test_a9a_has_liblinears_optimum_and_zeros(data):
     given = parsgd.load(data / "a9a", l2=0, intercept=False, l1=1e-3)

@@ -68,6 +68,7 @@ def test_skipping_the_rows_of_others_gives_their_product(curve, gap):
     assert catch_up(ScalePenalty.create(1e-3, 1), curve, 1000, gap) == pytest.approx(wanted, 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", [parsgd.Processes(), Simulator()], ids=repr)
 @pytest.mark.parametrize(
     "strategy",

@@ -22,6 +22,7 @@ def test_adam_is_a_numpy_adam_on_the_touched_coordinates(sparse):
     assert_allclose(vector(result), w, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_svrg_is_a_numpy_svrg_whose_snapshots_count():
     oracle = Oracle(*arrays())
     w, spread = oracle.zeros, 60 / oracle.held.sum(0)
@@ -57,6 +58,7 @@ def test_delay_compensation_sees_the_weights_as_they_were_read(kind, batch):
     assert_allclose(vector(result), compensated(oracle, oracle.batches(2, batch), 5), atol=1e-13)
 
 
+@pytest.mark.slow
 def test_a_server_remembers_the_weights_that_it_sent():
     own = [shard[order(20, 2, stream=rank).ravel()] for rank, shard in enumerate(shards(60, 3))]
     batches = [own[k % 3][k // 3 * 4 :][:4] for k in range(30)]

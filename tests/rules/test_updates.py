@@ -64,6 +64,7 @@ def test_adagrad_squares_the_whole_batch(size):
     same(run(problem(), Sequential(size, rule=Adagrad()), epochs=2, step=0.2), w)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sparse", "size"), [(False, 1), (True, 2)])
 def test_momentum_is_heavy_ball_on_every_weight(sparse, size):
     oracle = Oracle(*arrays(sparse=sparse), l2=0)
@@ -101,6 +102,7 @@ def test_one_worker_is_sequential(strategy):
     same(run(problem(), strategy, 1, 3), vector(run(problem(), epochs=3)))
 
 
+@pytest.mark.slow
 def test_master_with_one_update_in_flight_is_sequential():
     result = run(problem(), Master(in_flight=1), 1, 3)
     same(result, vector(run(problem(), epochs=3)))
@@ -144,6 +146,7 @@ def test_one_local_step_is_one_large_batch():
     same(run(problem(50), Synchronous(1, 4), 3, 2, 0.3), w)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("strategy", "workers"),
     [(Sequential(), 1), (Sequential(9), 1), (Synchronous(50), 2), (Synchronous("all"), 3)],
@@ -191,6 +194,7 @@ def test_both_precisions_reach_one_optimum_under_a_tiny_step():
         assert np.abs(weights - wanted).max() < 0.05 * np.abs(unpenalised - wanted).max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("strategy", "workers"),
     [(Sequential, 1), (Hogwild, 2), (Locked, 2), (BufferedHogwild, 2), (Master, 2)],
@@ -202,6 +206,7 @@ def test_saga_converges_to_rounding_error_at_a_constant_step(strategy, workers):
     assert result.objective - parsgd.optimum(given).objective < 1e-10
 
 
+@pytest.mark.slow
 def test_a_very_wide_problem_pays_the_same_penalties():
     X, y = parsgd.make_sparse(2500, 200_000, 60)
     given = parsgd.Problem(X, y, "logistic", 1e-3, dtype="float64")

@@ -64,12 +64,14 @@ def test_every_strategy_fits_a_raw_table(strategy):
     assert 0 <= gap(result, ridge(X, y)[1], y) + 1e-6 < 1e-2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", [parsgd.Hogwild(), parsgd.Synchronous()], ids=repr)
 def test_worker_processes_get_the_rescaled_rows(strategy):
     X, y = raw_table()
     assert gap(run(Problem(X, y, "squared", L2), strategy, 2), ridge(X, y)[1], y) < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["logistic", "hinge", "softmax"])
 @pytest.mark.parametrize("model", ["linear", parsgd.MLP(8)], ids=repr)
 def test_classifiers_fit_a_raw_table(loss, model):
@@ -104,6 +106,7 @@ def test_ratings_fit_alike_on_any_scale(scale):
     assert error(stars * scale) == pytest.approx(error(stars), rel=0.15)
 
 
+@pytest.mark.slow
 def test_a_model_of_the_users_own_keeps_its_objective():
     class Squares(parsgd.Model):
         """Rescaling a column does not rescale this model's weights in the usual way."""

@@ -99,6 +99,7 @@ def test_a_stored_fit_of_ratings_starts_a_problem_with_another_spread(tmp_path):
     assert_allclose(later.decision_function(pairs), first.decision_function(pairs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("factor", "shift"), CHANGES)
 @pytest.mark.parametrize("kind", ["standard", "raw", "sparse"])
 def test_mlp(kind, factor, shift):
@@ -110,6 +111,7 @@ def test_mlp(kind, factor, shift):
     assert_same_fit(predict, y, factor, shift)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["standard", "raw"])
 @pytest.mark.parametrize("penalty", [{"l2": 2.0}, {"l2": 0, "l1": 10.0}], ids=["l2", "l1"])
 def test_an_mlp_on_rescaled_targets_has_the_penalty_that_was_asked_for(kind, penalty):
@@ -137,6 +139,7 @@ def test_an_mlps_default_l2_stays_put_under_a_loss_whose_slopes_do():
     assert Problem(X, 1e5 * y, Absolute(), model="mlp").l2 == pytest.approx(1e-4, rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factor", [1e-8, 1e-4, 3, 1e6])
 @pytest.mark.parametrize("kind", ["standard", "sparse"])
 @pytest.mark.parametrize("rule", [parsgd.Adagrad(), parsgd.Adam(), parsgd.AdamW()], ids=repr)

@@ -93,6 +93,7 @@ def test_a_file_that_appears_during_training_costs_neither_it_nor_the_model(comm
     assert Result.load(next(Path().glob("saved-*"))).samples == 120
 
 
+@pytest.mark.slow
 def test_own_output_is_replaced_and_a_users_file_among_it_is_not(command):
     curves = [f"plot . --format {form}" for form in ("png", "svg", "pdf")]
     for line in (RUN, *curves):
@@ -159,6 +160,7 @@ def test_an_unfinished_run_is_saved_beside_a_better_model(tmp_path, result):
         saved("interrupted", 9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", ["interrupted", "diverged", "crashed"])
 def test_an_unfinished_study_leaves_a_complete_one_whole(tmp_path, monkeypatch, failure):
     done = []

@@ -114,6 +114,7 @@ def description_in(folder):
         return json.loads(arrays["description"].tobytes())
 
 
+@pytest.mark.slow
 def test_all_that_is_written_is_in_the_schemas(tmp_path):
     given = parsgd.load(STORED / "format-1/models/table/rows", holdout=0.3, dtype="float64")
     parsgd.run(given, diagnose=True).save(tmp_path)

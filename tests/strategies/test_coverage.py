@@ -24,6 +24,7 @@ class OwnServer(parsgd.RoundStrategy):
             await server.send(rank, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::parsgd.ParsgdWarning")
 @pytest.mark.parametrize("sampling", ["reshuffle", "cyclic", "replacement"])
 @pytest.mark.parametrize(
@@ -70,6 +71,7 @@ def test_a_method_that_is_known_not_to_converge_says_so(strategy, words):
         run(problem(300), strategy, 3, 30, shards="label", backend=Simulator())
 
 
+@pytest.mark.slow
 def test_a_bound_keeps_uneven_shards_in_step():
     given, backend = problem(300), Simulator(stragglers=1)
     result = run(given, parsgd.ParameterServer(4, 1), 3, 100, shards="label", backend=backend)

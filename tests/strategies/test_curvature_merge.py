@@ -52,12 +52,14 @@ def test_processes_give_the_bits_of_the_simulator_whatever_the_checkpoints():
     assert real.overheads["directions"] >= 0 and real.settings["directions"] == 8
 
 
+@pytest.mark.slow
 def test_many_workers_keep_the_serial_progress_where_a_mean_does_not():
     given = Problem(*parsgd.make_sparse(20_000, 3_000, 30, seed=5), "logistic")
     serial = gap(given, Sequential())
     assert gap(given, CurvatureMerge(), 64) < 2 * serial < gap(given, Synchronous(), 64) / 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 4])
 def test_rare_weights_are_merged_once_an_epoch_and_still_converge(workers):
     given = Problem(*parsgd.make_sparse(4_000, 100_000, 20, seed=5), "logistic", 1e-3)
@@ -67,6 +69,7 @@ def test_rare_weights_are_merged_once_an_epoch_and_still_converge(workers):
     assert result.history["bytes"].iloc[-1] / 30 < 2 * workers * 4e5  # two vectors an epoch
 
 
+@pytest.mark.slow
 def test_a_round_that_overshoots_is_taken_back():
     """Every column is there 20 times, and with no directions the merge cannot know that."""
     rng = np.random.default_rng(0)
@@ -79,6 +82,7 @@ def test_a_round_that_overshoots_is_taken_back():
     assert relative_gap(result, parsgd.optimum(given).objective) < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [2, 32])
 def test_a_heavy_row_is_not_mistaken_for_an_overshoot(workers):
     X, y = parsgd.make_dense(10_000, 20, task="classification")
@@ -103,6 +107,7 @@ class Quantile(parsgd.Loss):
         return -0.9 if y > score else 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["hinge", Quantile()], ids=repr)
 def test_many_workers_keep_the_serial_fit_where_few_rows_are_near_a_corner(loss):
     rng = np.random.default_rng(0)
@@ -119,6 +124,7 @@ def test_many_workers_keep_the_serial_fit_where_few_rows_are_near_a_corner(loss)
     assert run(given, CurvatureMerge(), 64, 20, **options).objective < serial + 0.03 * of_constant
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [SGD(), SAGA()], ids=repr)
 @pytest.mark.parametrize("epochs", [0.01, 0.3, 1.02])
 @pytest.mark.filterwarnings("ignore:the model fits worse")

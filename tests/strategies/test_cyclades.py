@@ -12,6 +12,7 @@ RARE = parsgd.Problem(X, Y, "logistic", 0.01, False, dtype="float64")
 UNEVEN = Simulator("exponential")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [parsgd.SGD(), parsgd.SAGA()], ids=repr)
 def test_any_number_of_workers_gives_the_serial_result(rule):
     serial = run(RARE, Sequential(rule=rule), 1, 3)

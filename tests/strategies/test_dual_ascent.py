@@ -29,6 +29,7 @@ def test_least_squares_follows_the_papers(workers):
     assert result.history["duality_gap"].iloc[-1] == pytest.approx(result.objective - dual)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 5])
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("loss", ["logistic", "hinge", "squared"])

@@ -43,6 +43,7 @@ def numpy_rounds(oracle, clients, batch, proximal, scaffold, plain_sparse):
     return server
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("strategy", "sparse"),
     [
@@ -63,6 +64,7 @@ def test_rounds_on_uneven_clients_follow_numpy(strategy, sparse):
     assert_allclose(vector(result), expected, atol=1e-13)
 
 
+@pytest.mark.slow
 def test_processes_agree_with_the_simulator_and_scaffold_sends_twice_as_much():
     options = {"workers": 3, "epochs": 2, "shards": Dirichlet(0.5)}
     real, simulated, plain = (
@@ -97,6 +99,7 @@ def test_scaffold_removes_the_bias_on_a9a(data):
     assert table["gap"][1] < table["gap"][0] / 3
 
 
+@pytest.mark.slow
 def test_a_tiny_client_does_not_throw_scaffold_off():
     X, y = parsgd.make_dense(4000, 10)
     given, names = parsgd.Problem(X, y, "squared"), np.repeat([0, 1, 2], [3, 1997, 2000])

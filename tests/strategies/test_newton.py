@@ -48,6 +48,7 @@ def test_a_step_has_the_direction_of_numpys():
     assert_allclose(step / np.linalg.norm(step), wanted / np.linalg.norm(wanted), atol=1e-9)
 
 
+@pytest.mark.slow
 @every_form
 @pytest.mark.parametrize("classes", [2, 4])
 def test_weighted_classes_end_where_scikit_learns_do(form, classes):
@@ -103,6 +104,7 @@ def test_separable_rows_get_the_widest_margin(seed):
     assert run(given).objective == pytest.approx(best, abs=3e-6)  # a constant has about 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1e-3, 1e5])
 def test_a_users_quantile_loss_ends_where_a_linear_program_does(unit):
     X, y, _ = table()

@@ -113,6 +113,7 @@ def test_one_peer_gives_the_exact_mean_after_log_p_rounds():
     assert (result.history.disagreement > 1e-25).tolist() == [False, True, True, False, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sparse", [True, False])
 def test_tracking_reaches_the_optimum_where_gossip_stalls(sparse):
     given = problem(sparse=sparse)

@@ -114,11 +114,13 @@ WITH_STATE = [
 WITHOUT = [parsgd.Synchronous(5), parsgd.OuterMomentum(5), parsgd.BackupWorkers(1, 4)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", WITH_STATE + WITHOUT, ids=repr)
 def test_a_new_coroutine_goes_on_from_the_state_alone(strategy):
     assert_array_equal(weights(restarting(strategy, copied)), weights(strategy))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", WITH_STATE[:2], ids=repr)
 def test_without_the_state_it_ends_elsewhere(strategy):
     assert not np.array_equal(weights(restarting(strategy, lambda _: {})), weights(strategy))

@@ -49,6 +49,7 @@ with deferred_interrupt() as outer:
     assert program(text, number) == (0, ["False", "True", str(128 + number)])
 
 
+@pytest.mark.slow
 @both
 def test_a_signal_that_a_launcher_repeats_counts_once(number):
     text = """
@@ -65,6 +66,7 @@ print("kept")
     assert program(text, number) == (0, ["kept"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "hang", "status"),
     [(signal.SIGINT, "spin", -signal.SIGINT), (signal.SIGTERM, "compiled", 143)],

@@ -22,6 +22,7 @@ def test_dear_epochs_are_not_added(options):
     assert run(problem(), backend=Simulator(), **options).samples == 20 * 60
 
 
+@pytest.mark.slow
 def test_a_strategy_that_talks_at_every_step_gets_fewer():
     result = run(problem(2000), parsgd.Synchronous(1), 2, backend=Simulator())
     assert result.settings["epochs"] == 20

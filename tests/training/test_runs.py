@@ -51,6 +51,7 @@ def test_rows_that_are_sorted_in_any_way_are_told_from_shuffled_ones():
         assert not runs.has_related_neighbours(given.risk.rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("strategy", "workers"),
     [(parsgd.Sequential(), 1), (parsgd.Synchronous(), 4), (parsgd.CurvatureMerge(), 4)],

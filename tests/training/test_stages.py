@@ -84,6 +84,7 @@ def test_a_default_fit_ends_at_the_optimum(make, rng):
     assert run(problem).objective == pytest.approx(best, rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", [Huber(), Quantile(0.3)], ids=repr)
 def test_a_robust_fit_is_the_same_in_any_unit(loss, rng):
     X, true = rng.normal(size=(2_000, 3)), np.array([3.0, -2, 1])
@@ -92,6 +93,7 @@ def test_a_robust_fit_is_the_same_in_any_unit(loss, rng):
     assert large == pytest.approx(true, abs=0.1) and huge == pytest.approx(large, abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", [-2, 3, 9])
 def test_counts_of_any_size_are_fitted(level, rng):
     X = rng.normal(size=(2_000, 3))
@@ -116,6 +118,7 @@ class Offsets(parsgd.Model):
         rule.update(w, int(data.X.value(first + 1)), -scratch[0])
 
 
+@pytest.mark.slow
 def test_a_users_model_of_ids_is_trained_and_ends_at_the_optimum(rng):
     ids, skill = rng.integers(0, 200, (4_000, 2)) + np.array([0, 200]), rng.normal(size=400)
     X = np.eye(400)[ids[:, 0]] - np.eye(400)[ids[:, 1]]
@@ -135,6 +138,7 @@ def test_a_default_lasso_has_the_exact_zeros(rng):
     assert_array_equal(ParallelSGDRegressor(l2=0, l1=0.03).fit(X, y).coef_ == 0, wanted)
 
 
+@pytest.mark.slow
 def test_the_estimator_and_the_command_end_at_the_optimum_too(rng, tmp_path):
     x = np.exp(3 * rng.normal(size=(2_000, 1)))
     y = classes(2 * x[:, 0] - 2, rng)
@@ -177,6 +181,7 @@ def test_a_run_without_the_memory_to_measure_keeps_its_work_and_says_so(strategy
     assert result.objective < 0.51  # the noise alone gives 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("strategy", "workers"), [(Sequential(), 1), (Hogwild(), 4)], ids=repr)
 @pytest.mark.parametrize("make", [missing_value_codes, a_heavy_tail])
 def test_a_named_strategy_goes_on_by_itself(strategy, workers, make, rng):
@@ -219,6 +224,7 @@ def test_a_time_limit_only_caps_a_default_fit(hard):
             )
 
 
+@pytest.mark.slow
 def test_uneven_columns_of_a_users_model_get_no_warning_if_newton_will_finish(rng):
     class Squares(parsgd.Model):
         def size(self, data):
