@@ -9,7 +9,7 @@ from parsgd.engine.samples.units import Unit, Visit
 from parsgd.engine.updates.state import State
 from parsgd.engine.updates.writer import Writes, write_dense
 from parsgd.kernels.callbacks import Callback
-from parsgd.kernels.compiler import Array, Index, Real, i64, methods
+from parsgd.kernels.compiler import Array, Index, Real, bound, i64, methods
 from parsgd.kernels.sampling import Sampler, draw_rows
 from parsgd.models.base import Sink
 from parsgd.problem.python.learner import Learner
@@ -33,14 +33,16 @@ class PythonBatch(_Fields, Unit):
         cls, learner: Learner, sampler: Sampler, size: int, edges: Array, marks: int, dtype: Any
     ) -> "PythonBatch":
         per_epoch = -(-sampler.size // size)
+        draw = bound(draw_rows, sampler, later=(0, np.zeros(0, np.uint32)))
 
         def gradient(w: Array, scratch: Array, position: float) -> None:
             epoch, number = divmod(int(position), per_epoch)
             rows = np.empty(min(size, sampler.size - number * size), np.uint32)
-            draw_rows(sampler, epoch * sampler.size + number * size, rows)
+            draw(epoch * sampler.size + number * size, rows)
+            mean = scratch[: w.size]
             with np.errstate(all="ignore"):
-                learner.gradient(w, rows, scratch[: w.size], scratch[w.size : w.size + marks])
-                learner.clip_and_decay(w, scratch[: w.size])
+                learner.gradient(w, rows, mean, scratch[w.size : w.size + marks])
+                learner.clip_and_decay(w, mean)
 
         return cls(Callback.create(gradient, dtype), size, sampler.size, edges, marks)
 

@@ -53,9 +53,14 @@ def forward(module: Any, batch: Batch | ItemBatch, settings: Settings | None = N
                 raise OptionError(f"loss must return a tensor, not a {type(output).__name__}")
             return Forward(mean, settings, output)
         scores = scores_of(module, batch.X)
-    loss, slopes = batch.loss(as_array(scores))
+    loss, slopes = batch.loss(_as_numbers(scores))
     slopes = load_torch().from_numpy(slopes).to(scores.dtype)
     return Forward(Mean(loss, batch.y.size), settings, scores, slopes)
+
+
+def _as_numbers(scores: Any) -> Array:
+    is_plain = scores.dtype is load_torch().float32 and not scores.is_sparse
+    return scores.detach().numpy() if is_plain else as_array(scores)  # the first is far quicker
 
 
 def mean_of(name: str, answer: Any, items: int) -> tuple[Any, Mean]:

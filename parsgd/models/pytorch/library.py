@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+_NO_CHANGE = contextlib.nullcontext()
+
 
 def load_torch() -> Any:
     try:
@@ -37,20 +39,22 @@ class Settings(NamedTuple):
 
     def without_autocast(self) -> "Settings":
         """As in a plain loop, only the forward pass is cast."""
-        return Settings(self.default_dtype, None)
+        return self if self.autocast is None else Settings(self.default_dtype, None)
+
+    def applied(self) -> contextlib.AbstractContextManager[None]:
+        before = Settings.current()
+        is_plain = self == before and self.autocast is None
+        return _NO_CHANGE if is_plain else self._in_place_of(before)
 
     @contextlib.contextmanager
-    def applied(self) -> Iterator[None]:
-        before = Settings.current()
+    def _in_place_of(self, before: "Settings") -> Iterator[None]:
         try:
-            if self != before:
-                self._set()
+            self._set()
             yield
         finally:
             # PyTorch would keep the cast weights until the outermost autocast ends.
             load_torch().clear_autocast_cache()
-            if self != before:
-                before._set()
+            before._set()
 
     def _set(self) -> None:
         torch = load_torch()

@@ -35,7 +35,7 @@ class Marks:
             marks[start + _SPARSE] += 1
             marks[start + _ROWS + gradient.coalesce().indices()[0].numpy()] += 1
         else:
-            view.copy_(gradient.to_dense())
+            view.copy_(gradient.to_dense() if gradient.is_sparse else gradient)
             marks[start + _DENSE] += 1
 
     def load(self, k: int, view: Any, marks: Array) -> Any:

@@ -90,9 +90,13 @@ class _Views:
 
     def __init__(self, shapes: Sequence[Any]) -> None:
         self._shapes, self._address = shapes, 0
+        self._vector: Array | None = None
         self.views: list[Any] = []
 
     def of(self, vector: Any) -> list[Any]:
+        if vector is self._vector:
+            return self.views
+        self._vector = vector
         # The views keep their vector alive, so no other can have its address.
         if (address := vector.__array_interface__["data"][0]) != self._address:
             parts = load_torch().from_numpy(vector).split([shape.numel() for shape in self._shapes])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from parsgd.kernels.compiler import Array
+from parsgd.kernels.compiler import Array, Real, kernel
 from parsgd.models.batch_model import BatchModel, Trainee
 from parsgd.problem.gradients import ModelState
 from parsgd.problem.penalty import Penalty
@@ -11,6 +11,14 @@ from parsgd.rules.base import Rule, clip_factor
 
 MOST_ROWS = 4096  # a larger batch is computed in parts if it can be, to bound the memory
 _TORCH_MARGIN = 1e-6  # what `clip_grad_norm_` adds to a norm
+
+
+@kernel
+def _decay(gradient: Array, w: Array, l2: Real, stretches: Array) -> None:
+    """NumPy would take two passes and a temporary array."""
+    for k in range(len(stretches)):
+        for j in range(stretches[k, 0], stretches[k, 1]):
+            gradient[j] += l2 * w[j]
 
 
 class Learner:
@@ -29,8 +37,11 @@ class Learner:
         self._trainee, self._feed, self._name = trainee, feed, type(model).__name__
         self._splits = feed.adds_up and model.splits_batches()
         self._batch_size, self._seed, self._w = batch_size, key, w
-        self._clip, self._l2 = rule.largest_norm, penalty.l2
-        self._decayed = penalty.stretches(w.size) if penalty.l2 else []
+        self._clip, self._l2 = rule.largest_norm, w.dtype.type(penalty.l2)
+        decayed = penalty.stretches(w.size) if penalty.l2 else []
+        self._decayed = np.array([(at.start, at.stop) for at in decayed], np.uint64).reshape(-1, 2)
+        if decayed:
+            _decay(np.zeros_like(w[:1]), w, self._l2, self._decayed[:0])  # compile off the clock
         self.optimizer = rule.own_optimizer(trainee, w)
 
     def gradient(self, w: Array, rows: Array, out: Array, marks: Array) -> float:
@@ -51,16 +62,19 @@ class Learner:
         return rows.size
 
     def _differentiate(self, w: Array, rows: Array, seed: int, out: Array, marks: Array) -> float:
-        with naming_the_users_line(self._name, rows.size):
+        try:
             batch = self._feed.batch(rows, w.dtype, seed, True, out)
             return self._trainee.differentiate(w, batch, marks).count
+        except Exception:
+            with naming_the_users_line(self._name, rows.size):  # too slow to enter at every step
+                raise
 
     def clip_and_decay(self, w: Array, gradient: Array) -> None:
         """As in PyTorch, the rule gets a gradient that is clipped, and then has the L2 penalty."""
         if self._clip:
             gradient *= clip_factor(float(np.linalg.norm(gradient)) + _TORCH_MARGIN, self._clip)
-        for at in self._decayed:
-            gradient[at] += self._l2 * w[at]
+        if self._decayed.size:
+            _decay(gradient, w, self._l2, self._decayed)
 
     def state(self) -> ModelState:
         with naming_the_users_line("the optimiser"):
