@@ -156,6 +156,16 @@ def test_a_batch_with_no_targets_is_left_out_but_one_with_a_nan_is_not():
     assert np.isnan(Problem.from_torch(network(), data.TensorDataset(x, y), entropy).objective())
 
 
+def test_a_batch_that_is_all_padding_still_takes_a_step_of_momentum():
+    padded = data.TensorDataset(X, Y.masked_fill(torch.arange(48) // 12 == 2, -100))
+
+    def counted(net, batch):
+        return entropy(net, batch), (batch[1] >= 0).sum()
+
+    result = trained(Problem.from_torch(network(), padded, counted), heavy_ball, "sequential")
+    assert_allclose(result.weights, vector(plain_loop(network(), padded, entropy, heavy_ball)))
+
+
 def test_a_loss_that_takes_derivatives_is_trained_and_evaluated():
     def steepness(net, batch):
         x = batch[0].requires_grad_()

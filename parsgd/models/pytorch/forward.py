@@ -37,8 +37,7 @@ class Forward(NamedTuple):
     slopes: Any = None
 
     def backward(self) -> None:
-        # The batch may have nothing to take the mean of, or have used no trained parameter.
-        if self.mean.count and self.output.requires_grad:
+        if self.output.requires_grad:  # the batch may have used no trained parameter
             with self.settings.without_autocast().applied():
                 self.output.backward(self.slopes)
 

@@ -43,6 +43,8 @@ class WorkingCopy:
             parameter = self.parameters[k]
             self._marks.store(k, parameter.grad, view, marks)
             parameter.grad = None
+        if not found.mean.count:  # a mean over nothing may be 0 / 0
+            self._gradient.clear()
         return found.mean
 
     def step(self, optimizers: Sequence[Any], w: Array, gradient: Array, marks: Array) -> None:
@@ -103,6 +105,10 @@ class _Views:
             self.views = [part.view(shape) for part, shape in zip(parts, self._shapes, strict=True)]
             self._address = address
         return self.views
+
+    def clear(self) -> None:
+        for view in self.views:
+            view.zero_()
 
 
 def converted(module: Any, dtype: Any) -> Any:
