@@ -5,6 +5,7 @@ from . import (
     rules as rules,
     schedules as schedules,
     strategies as strategies,
+    vectors as vectors,
 )
 from .backends import MPI as MPI, Processes as Processes, Simulator as Simulator
 from .compressors import (
@@ -34,7 +35,10 @@ from .errors import (
     WorkerError as WorkerError,
 )
 from .kernels.compiler import bound as bound, kernel as kernel
+from .kernels.draws import Distribution as Distribution, Random as Random
 from .kernels.locks import Lock as Lock
+from .kernels.pair_set import PairSet as PairSet
+from .kernels.static import Static as Static
 from .lab import plots as plots
 from .lab.calibration.costs import calibrate as calibrate
 from .lab.comparison import compare as compare
@@ -42,6 +46,7 @@ from .lab.inspection import inspect as inspect
 from .lab.optimum import optimum as optimum
 from .lab.results import Results as Results
 from .models import (
+    BPR as BPR,
     MLP as MLP,
     BatchModel as BatchModel,
     Data as Data,
@@ -49,9 +54,11 @@ from .models import (
     Linear as Linear,
     Loss as Loss,
     Model as Model,
+    SkipGram as SkipGram,
     Torch as Torch,
 )
-from .models.base import Sizes as Sizes
+from .models.axes import Axes as Axes
+from .models.base import Sink as Sink, Sizes as Sizes
 from .models.batch_model import Batch as Batch
 from .problem.gradient_check import check_gradient as check_gradient
 from .problem.gradients import Gradient as Gradient

@@ -27,6 +27,7 @@ LAYERS = [
     "problem",
     "models rules",
     "data storage",
+    "vectors",
     "kernels",
     "support errors",
 ]
@@ -169,6 +170,13 @@ def test_built_in_strategies_need_no_type_of_the_engine_that_users_lack():
     for kind in parsgd.strategies.BUILT_IN:
         used = (names for names in imports(Path(inspect.getfile(kind))) if "engine" in names)
         assert {names[-1] for names in used if names[-1][0].isupper()} <= set(parsgd.__all__)
+
+
+@pytest.mark.parametrize("kind", [parsgd.SkipGram, parsgd.BPR])
+def test_a_user_could_have_written_the_models_that_draw(kind):
+    for *module, name in imports(Path(inspect.getfile(kind))):
+        if module[:1] == ["parsgd"]:
+            assert name in (parsgd.vectors if module[1] == "vectors" else parsgd).__all__
 
 
 def test_importing_changes_nothing():

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from parsgd.cli.commands import compare, inspect, list_names, plot, predict, run
+from parsgd.cli.commands import compare, inspect, list_names, plot, predict, recommend, run, vectors
 from parsgd.support.departure import departure
 from parsgd.support.interrupts import INTERRUPTED, deferred_interrupt
 from parsgd.support.version import __version__
@@ -53,4 +53,6 @@ _add("compare", compare.compare)
 _add("plot", plot.plot)
 _add("inspect", inspect.inspect)
 _add("predict", predict.predict)
+_add("recommend", recommend.recommend)
+_add("vectors", vectors.vectors)
 _add("list", list_names.list_names)

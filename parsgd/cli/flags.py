@@ -46,7 +46,8 @@ EXECUTION = {
 }
 
 DataFile = Annotated[
-    Path, typer.Argument(help="LIBSVM, CSV, .npz, Parquet or IDX; or rcv1, covtype, news20.")
+    Path,
+    typer.Argument(help="LIBSVM, CSV, .npz, Parquet, IDX or text; or rcv1, covtype, news20."),
 ]
 Json = Annotated[bool, Option("--json", help="Print the answer as JSON.")]
 

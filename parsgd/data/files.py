@@ -17,7 +17,7 @@ from parsgd.errors import DataError
 Source = dict[str, Any]
 
 FORMATS = ("libsvm", "csv", "npz", "parquet", "idx")
-_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _HEAD_BYTES = 1 << 16
 # Tried in order, unless a byte order mark names the encoding. Statistical detectors misjudge
 # tables, which are mostly digits. Latin-1 takes any bytes, so none is ever consulted.
@@ -37,13 +37,13 @@ def decode(content: bytes) -> Decoded:
 
 
 def is_compressed(path: Path) -> bool:
-    return path.suffix.lower() in _OPENERS
+    return path.suffix.lower() in OPENERS
 
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[IO[bytes]]:
     try:
-        with _OPENERS.get(path.suffix.lower(), open)(path, "rb") as stream:
+        with OPENERS.get(path.suffix.lower(), open)(path, "rb") as stream:
             yield stream
     except EOFError:
         raise DataError(f"{path} is truncated: its compressed data ends early") from None

@@ -108,7 +108,7 @@ def choose_loss(distinct: Array, clues: Clues) -> tuple[str, str]:
 
 
 def find_classes(distinct: Array, targets: str, loss: str) -> Array | None:
-    if targets == "real":
+    if targets in ("real", "none"):
         if distinct.dtype.kind == "U":
             raise DataError(f"{loss} loss needs numbers as labels, not text ({show(distinct)})")
         return None

@@ -10,7 +10,15 @@ from parsgd.data.renumbering import count, renumber_by_count, translate
 from parsgd.errors import DataError
 from parsgd.kernels.compiler import Array, i64, kernel, u64
 from parsgd.kernels.memory import large_zeros
-from parsgd.kernels.rows import BinaryRows, DenseRows, PairRows, Rows, SparseRows
+from parsgd.kernels.rows import (
+    STARTS_SENTENCE,
+    BinaryRows,
+    DenseRows,
+    PairRows,
+    Rows,
+    SparseRows,
+    TextRows,
+)
 from parsgd.kernels.sampling import MAX_ROWS
 from parsgd.support.machine import require_memory
 from parsgd.support.threads import in_parts, parts_for
@@ -186,6 +194,10 @@ def to_scipy(rows: Rows, n: int, width: int, pick: Array | None = None) -> Any:
     if isinstance(rows, DenseRows):
         matrix = rows.values.reshape(n, width)
         return (matrix if pick is None else matrix[pick]).astype(np.float64)
+    if isinstance(rows, TextRows):
+        words = (rows.columns[:n] if pick is None else rows.columns[pick]) % STARTS_SENTENCE
+        entries_of_rows = np.ones(words.size), words.astype(np.int32), np.arange(words.size + 1)
+        return sp.csr_array(entries_of_rows, (words.size, width))
     starts = np.arange(n + 1) * 2 if isinstance(rows, PairRows) else rows.starts
     entries: Any = slice(None)
     if pick is not None:

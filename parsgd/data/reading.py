@@ -83,7 +83,7 @@ def read_files(
     if encoder is None:
         check_table_options(source, types, source["format"], paths[0])
     if source["ratings"] and source["format"] == "libsvm":
-        raise DataError(f"{paths[0]} is in LIBSVM format; factorization needs user, item, rating")
+        raise DataError(f"{paths[0]} is in LIBSVM format, but this model needs users and items")
 
     in_libsvm = [k for k, form in enumerate(forms) if form == "libsvm"]
     if encoder is None and any(libsvm.is_blurred(paths[k], dtype) for k in in_libsvm):
@@ -103,7 +103,7 @@ def read_files(
             X, y = arrays.fetch(str(path))
         else:
             X, y = arrays.read_npz(path) if form == "npz" else arrays.read_idx(path, dtype)
-        if y is None and encoder is None:
+        if y is None and encoder is None and not source.get("pairs"):
             missing = {"npz": "an array y", "idx": "a labels file beside it"}
             raise DataError(f"{path} lacks {missing.get(form, 'the target column')}")
         pairs.append((X, y))
@@ -116,14 +116,14 @@ def _table_reader(
     source: Source, types: ColumnTypes, encoder: Encoder | None, notes: list[str]
 ) -> "TableReader":
     """These modules load pandas, which other formats do not need."""
-    from parsgd.data.tables.rating_roles import RatingRoles
+    from parsgd.data.tables.rating_roles import PairRoles, RatingRoles
     from parsgd.data.tables.reader import TableReader
     from parsgd.data.tables.roles import FeatureRoles
 
     if encoder is not None:
         return TableReader(encoder.roles(source), True, notes)
-    roles = RatingRoles(source, types) if source["ratings"] else FeatureRoles(source, types)
-    return TableReader(roles, False, notes)
+    kind = PairRoles if source.get("pairs") else RatingRoles if source["ratings"] else FeatureRoles
+    return TableReader(kind(source, types), False, notes)
 
 
 def read_column(path: Path, source: Source, types: ColumnTypes, name: str) -> Any:

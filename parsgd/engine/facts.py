@@ -79,7 +79,8 @@ class Facts:
     @functools.cached_property
     def is_dense(self) -> bool:
         """Whether every row writes every penalised weight."""
-        return bool((self.counts[self.penalty.unpenalised :] == self.rows).all())
+        is_in_every_row = (self.counts[self.penalty.unpenalised :] == self.rows).all()
+        return bool(is_in_every_row) and not self.model.draws()  # its counts are only means
 
     @property
     def row_writes(self) -> int:

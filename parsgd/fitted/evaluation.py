@@ -20,6 +20,8 @@ METRICS = [kind() for kind in Metric.__subclasses__() if is_built_in(kind)]
 
 
 def is_better_higher(name: str) -> bool:
+    if name == "test_recall":  # see `problem/ranking.py`
+        return True
     return any(f"test_{metric.name}" == name and metric.higher_is_better for metric in METRICS)
 
 

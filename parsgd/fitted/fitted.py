@@ -8,9 +8,11 @@ import numpy as np
 
 from parsgd.errors import OptionError, ParsgdWarning
 from parsgd.fitted.predictor import Predictor
+from parsgd.fitted.recommending import recommend
 from parsgd.fitted.warm_start import warm_start
+from parsgd.fitted.word2vec_format import save_vectors
 from parsgd.kernels.compiler import Array
-from parsgd.problem.loading import read_features
+from parsgd.problem.loading import as_path, read_features
 from parsgd.problem.problem import Problem
 from parsgd.support.notices import tell
 
@@ -78,6 +80,22 @@ class Fitted:
         if scores.shape[1] == 1:
             return special.expit(scores * [-1, 1])
         return special.softmax(scores, axis=1)
+
+    def recommend(self, user: object, count: int = 10) -> list[int | str]:
+        """For `BPR`, the best items that the user did not have in training, with the best first.
+
+        There are fewer than `count` if the user lacks fewer. A user whom training never saw gets
+        the most popular items, with a warning. Ids that were whole numbers come back so, and all
+        others as text.
+        """
+        return recommend(self.predictor, user, count)
+
+    def save_vectors(self, path: str | os.PathLike[str]) -> None:
+        """Write each word and its vector in word2vec's text format. The name may end in .gz.
+
+        gensim reads it with `KeyedVectors.load_word2vec_format(path)`.
+        """
+        save_vectors(self.predictor, as_path(path))
 
     def parameters_for(
         self, problem: Problem, default: dict[str, Array] | None = None

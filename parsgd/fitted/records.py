@@ -5,7 +5,7 @@ from pathlib import Path
 from parsgd.data.encoders import encoder_class
 from parsgd.errors import DataError, OptionError
 from parsgd.fitted.predictor import Predictor
-from parsgd.models import MLP, Factorization, Linear, Model
+from parsgd.models import BPR, MLP, Factorization, Linear, Model, SkipGram
 from parsgd.models.linear import Multinomial
 from parsgd.storage.records import Record, as_plain, fields_of, from_record
 from parsgd.storage.result_format import ModelRecord, PredictorRecord, StoredResult
@@ -16,6 +16,8 @@ _BUILT_IN_MODELS: dict[str, type[Model]] = {
     "Multinomial": Multinomial,
     "MLP": MLP,
     "Factorization": Factorization,
+    "BPR": BPR,
+    "SkipGram": SkipGram,
 }
 # How to give a model again whose class is not all that it needs.
 _CALLS = {"Torch": "parsgd.Torch(module)"}

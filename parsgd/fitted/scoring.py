@@ -20,6 +20,7 @@ from parsgd.problem.python.arrays import RowForm, python_scores
 from parsgd.problem.python.calls import EVALUATED_ROWS
 
 Blocks = Iterator[tuple[slice, Array]]
+_PAIRS_AT_ONCE = 64
 
 
 class Scorer(Protocol):
@@ -32,6 +33,8 @@ def scorer_for(
 ) -> Scorer:
     if (score_rows := model.scorer_of_parts(parts, data)) is not None:
         return _FromParts(score_rows, max(data.outputs, model.scratch_size(data)))
+    if model.inputs == "pairs":
+        return _OfPairs(model, parts)
     if isinstance(model, BatchModel):
         return _InPython(model, parts, encoder, data, dtype)
     return _Compiled(model, parts, encoder, data, dtype)
@@ -47,6 +50,21 @@ class _FromParts(NamedTuple):
             with np.errstate(all="ignore"):  # the weights of a diverged run may overflow
                 own = self.score_rows(matrix[block])
             yield block, own + offset
+
+
+class _OfPairs(NamedTuple):
+    """A block's scores are the diagonal of those of its users by its items."""
+
+    model: Model
+    parts: Mapping[str, Array]
+
+    def scores(self, matrix: Matrix, offset: float) -> Blocks:
+        pairs = sp.csr_array(matrix).indices.reshape(-1, 2)
+        for first in range(0, len(pairs), _PAIRS_AT_ONCE):
+            block = slice(first, first + _PAIRS_AT_ONCE)
+            with np.errstate(all="ignore"):
+                own = self.model.scores_of_items(self.parts, *pairs[block].T).diagonal()
+            yield block, own.astype(float)[:, None] + offset
 
 
 @dataclasses.dataclass

@@ -29,7 +29,7 @@ from parsgd.kernels.parts import is_outdated
 # The files that decide how any function is compiled and stored.
 _COMPILER_FILES = """
     cache callbacks compiler digest dispatchers extensions helpers intrinsics members parts pipeline
-    stacks summaries supers vectors
+    stacks static summaries supers vectors
 """.split()
 # Looking through the cache takes longer than a write, so this share of it is freed in advance.
 _HEADROOM = 0.1

@@ -104,6 +104,11 @@ def unsupported_super(code: CodeType, line: int) -> errors.TypingError:
     ).error()
 
 
+def misuse(cause: str) -> errors.TypingError:
+    """For an intrinsic that users call. They get the cause, with the line of their call."""
+    return _Fault(cause).error()
+
+
 def not_inherited(owner: type, name: str) -> errors.TypingError:
     return _Fault(f"`super()` finds no method `{name}` in the bases of {owner.__name__}").error()
 

@@ -17,7 +17,7 @@ from parsgd.errors import DataError
 from parsgd.kernels.compiler import Array
 from parsgd.support.threads import in_parts
 
-_BLOCK, _HUGE_PAGE = 4 << 10, 2 << 20
+_LINE, _BLOCK, _HUGE_PAGE = 64, 4 << 10, 2 << 20
 _MADV_COLLAPSE = 25  # Linux 6.1: huge pages even where shared memory gets none by default
 _MFD_CLOEXEC = 1
 _MAP_FIXED, _MAP_POPULATE = 0x10, getattr(mmap, "MAP_POPULATE", 0)
@@ -132,6 +132,17 @@ def large_zeros(size: int, dtype: Any) -> Array:
     return np.zeros(size, dtype)
 
 
+def aligned_zeros(shape: int | tuple[int, ...], dtype: Any = float) -> Array:
+    """Private zeros that begin on a cache line, so that no vector straddles more than it must."""
+    room = np.zeros(int(np.prod(shape)) * np.dtype(dtype).itemsize + _LINE, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % _LINE)
+
+
+def repeated(one: Array, count: int) -> Array:
+    """An array of one number, seen as `count` copies that take no memory."""
+    return np.ndarray(count, one.dtype, one[:1], strides=(0,))
+
+
 def segment_of(array: Array) -> Segment | None:
     owner: Any = array
     while isinstance(owner, np.ndarray):
@@ -147,13 +158,20 @@ def share(tree: Any) -> Any:
         if isinstance(node, tuple):
             return type(node)(*(rebuilt(child, change) for child in node))
         private = isinstance(node, np.ndarray) and node.size and segment_of(node) is None
+        if private and node.strides == (0,):  # one number that stands for all
+            return repeated(change(node[:1]), node.size)
         return change(node) if private else node
 
     def padded(array: Array) -> int:
         return -(-array.nbytes // 128) * 128
 
     arrays: list[Array] = []
-    rebuilt(tree, arrays.append)
+
+    def note(array: Array) -> Array:
+        arrays.append(array)
+        return array
+
+    rebuilt(tree, note)
     if not arrays:
         return tree
     free = shared_zeros(sum(map(padded, arrays)), np.uint8)

@@ -12,8 +12,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from parsgd.errors import CompileError
+from parsgd.errors import CompileError, whole_number
 from parsgd.kernels.digest import Digest, members
+from parsgd.kernels.static import StaticInt, is_static
 from parsgd.support.values import Value, is_built_in
 
 NOT_COMPILED = {"compiled": False}  # the metadata of a field that only Python uses
@@ -22,7 +23,16 @@ _tuple_classes: dict[Any, Any] = {}  # by version
 
 
 class Part(Value):
-    """A value whose methods compiled code can call. Its fields are numbers or arrays."""
+    """A value whose methods compiled code can call. Its fields are numbers or arrays.
+
+    A field that is annotated as `str` is only for the methods that Python calls.
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for field in dataclasses.fields(self):
+            if is_static(field.type):
+                whole_number(field.name, getattr(self, field.name))
 
 
 def pack(part: Part, dtype: Any) -> Any:
@@ -76,13 +86,16 @@ def _tuple_class(origin: type, version: Any) -> Any:
 
 
 def _compiled_fields(part: Any) -> list[Any]:
-    return [field for field in dataclasses.fields(part) if field.metadata.get("compiled", True)]
+    fields = (field for field in dataclasses.fields(part) if field.type not in (str, "str"))
+    return [field for field in fields if field.metadata.get("compiled", True)]
 
 
 def _field(part: Part, field: Any, dtype: np.dtype[Any]) -> Any:
     value = getattr(part, field.name)
     if isinstance(value, float | np.floating) or field.type in (float, "float"):
         return dtype.type(value)
+    if is_static(field.type) and isinstance(value, int | np.integer):
+        return StaticInt(value)
     if isinstance(value, int | np.integer | np.bool_ | np.ndarray):
         return value
     raise CompileError(

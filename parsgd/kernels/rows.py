@@ -12,10 +12,11 @@ import numpy as np
 from parsgd.kernels.compiler import Array, Index, Real, inline, methods, u64
 from parsgd.kernels.intrinsics import items_per_line, like, prefetch
 
-Rows: TypeAlias = Any  # one of the four classes below
+Rows: TypeAlias = Any  # one of the classes below
 
 # The hardware's own prefetcher takes over on longer rows.
 _PREFETCH_LINES = 32
+STARTS_SENTENCE = 2**31
 
 
 @inline
@@ -122,6 +123,40 @@ class PairRows(NamedTuple):
 
     def fetch(self, far: Index, near: Index) -> None:
         prefetch(self.columns, u64(2) * u64(far))
+
+
+@methods
+class TextRows(NamedTuple):
+    """Each row is one place in a text, and has the word at that place as its only column."""
+
+    values: Array  # empty
+    # Each word's number, plus STARTS_SENTENCE if it does. One more item ends the last sentence.
+    columns: Array
+
+    def is_dense(self) -> bool:
+        return False
+
+    def span(self, i: Index) -> tuple[Index, Index]:
+        return u64(i), u64(i) + u64(1)
+
+    def column(self, p: Index, first: Index) -> Index:
+        return self.word(p)
+
+    def value(self, p: Index) -> Real:
+        return np.float32(1)
+
+    def fetch(self, far: Index, near: Index) -> None:
+        prefetch(self.columns, u64(far) - u64(8))  # a model also reads the words around it
+        prefetch(self.columns, u64(far) + u64(8))
+
+    def word(self, i: Index) -> Index:
+        return u64(self.columns[u64(i)]) & u64(STARTS_SENTENCE - 1)
+
+    def starts_sentence(self, i: Index) -> bool:
+        return self.columns[u64(i)] >= STARTS_SENTENCE
+
+    def ends_sentence(self, i: Index) -> bool:
+        return self.starts_sentence(u64(i) + u64(1))
 
 
 @inline

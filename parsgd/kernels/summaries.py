@@ -24,6 +24,7 @@ from numba.core.dispatcher import Dispatcher
 from numba.core.extending import _Intrinsic
 
 from parsgd.kernels import extensions
+from parsgd.kernels.vectors import Vector
 
 _PLAIN = {bool, int, float, complex, bytes, range, slice, type(None), type(...)}
 # The name of such a type of Numba's says all about it.
@@ -41,6 +42,7 @@ _PLAIN_TYPES = (
     types.StringLiteral,
     types.CPointer,
     types.RawPointer,
+    Vector,
 )
 _WRITTEN_IN_C = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _LOAD_GLOBAL, _LOAD_NAME = dis.opmap["LOAD_GLOBAL"], dis.opmap["LOAD_NAME"]

@@ -1,126 +1,179 @@
-"""Short loops written with explicit vectors.
+"""How a short vector lies in registers, and its arithmetic. `parsgd/vectors.py` is the interface.
 
-For a loop of a few dozen items, the checks that LLVM's own vectoriser adds take longer than the
-work. These run on whole vectors and then on single items. Their arrays must not overlap.
+A vector is a row of pieces. All but the last few fill a cache line, and those have half as many
+items, or a quarter, and so on. LLVM splits a piece into the registers that the processor has, so
+the order of every sum is the same on all of them. One LLVM vector of an odd width would be several
+times slower.
 """
 
-from collections.abc import Callable
+import functools
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.core import cgutils, config
+from numba.core.typing import templates
+from numba.extending import lower_builtin, models, register_model
 
-from parsgd.kernels.intrinsics import call_c
-
-_LANES = 8
 _WORD, _LONG = ir.IntType(32), ir.IntType(64)
-_FAST = ("reassoc", "contract")
+_LINE_BITS = 512
+_FUSED = ("contract",)  # a product and a sum may become one instruction
 
 
-def _each(builder: Any, count: Any, scalar: Any, body: Callable[[Any, Any], None]) -> None:
-    """Call `body(offset, kind)` for the whole vectors in `count` items, and then for the rest."""
-    done, vector = _LONG(0), ir.VectorType(scalar, _LANES)
-    for kind, stride in (vector, 4 * _LANES), (vector, _LANES), (scalar, 1):
-        end = builder.and_(count, _LONG(-stride))
-        with cgutils.for_range_slice(builder, done, end, _LONG(stride)) as (offset, _):
-            for k in range(0, stride, _LANES):
-                body(builder.add(offset, _LONG(k)), kind)
-            _keep_as_written(builder)
-        done = end
+class Vector(types.Type):
+    def __init__(self, dtype: Any, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"vector of {width} {dtype}")
+
+    def spans(self) -> Iterator[tuple[int, int]]:
+        """The first item and the number of items of each piece."""
+        first, count = 0, _LINE_BITS // self.dtype.bitwidth
+        while first < self.width:
+            while first + count > self.width:
+                count //= 2
+            yield first, count
+            first += count
+
+    def piece_types(self) -> list[Any]:
+        item = ir.FloatType() if self.dtype.bitwidth == 32 else ir.DoubleType()
+        return [ir.VectorType(item, count) for _, count in self.spans()]
 
 
-def _keep_as_written(builder: Any) -> None:
-    """Empty assembly stops the vectoriser and the unroller."""
-    call = builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
-    call.attributes.add("convergent")
+@register_model(Vector)
+class _InRegisters(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, ir.LiteralStructType(kind.piece_types()))
 
 
-def _at(builder: Any, data: Any, start: Any, offset: Any, kind: Any) -> Any:
-    return builder.bitcast(builder.gep(data, [builder.add(start, offset)]), kind.as_pointer())
+def pieces_of(builder: Any, vector: Any) -> list[Any]:
+    return [builder.extract_value(vector, k) for k in range(len(vector.type.elements))]
 
 
-def _spread(builder: Any, value: Any, kind: Any) -> Any:
-    if not isinstance(kind, ir.VectorType):
-        return value
-    one = builder.insert_element(kind(None), value, _WORD(0))
-    return builder.shuffle_vector(one, one, ir.VectorType(_WORD, _LANES)(None))
+def joined(builder: Any, pieces: list[Any]) -> Any:
+    return cgutils.pack_struct(builder, pieces)
 
 
-@intrinsic
-def is_alike(_: Any, first: Any, second: Any) -> Any:
-    """Whether two vectors are contiguous and of one type, as the loops here need. A constant."""
-    answer = first.dtype == second.dtype and first.layout == second.layout == "C"
+def _of_items(builder: Any, vector: Vector, items: list[Any]) -> list[Any]:
+    pieces = []
+    for (first, count), piece_type in zip(vector.spans(), vector.piece_types(), strict=True):
+        piece = piece_type(None)
+        for k in range(count):
+            piece = builder.insert_element(piece, items[first + k], _WORD(k))
+        pieces.append(piece)
+    return pieces
 
-    def emit(context: Any, *_: Any) -> Any:
-        return context.get_constant(types.boolean, answer)
 
-    return types.boolean(first, second), emit
+def _places(context: Any, builder: Any, kind: Any, array: Any, first: Any, width: int) -> Any:
+    """Returns a function from an item's number in a vector to its address in the array."""
+    array = context.make_array(kind)(context, builder, array)
+    if config.BOUNDSCHECK:
+        for index in (first, builder.add(first, _LONG(width - 1))):
+            cgutils.do_boundscheck(context, builder, index, array.nitems)
+    return lambda k: cgutils.get_item_pointer(
+        context, builder, kind, array, [builder.add(first, _LONG(k))]
+    )
 
 
-@intrinsic
-def dot_and_copy(
-    _: Any, w: Any, first: Any, second: Any, count: Any, out: Any, first_to: Any, second_to: Any
-) -> Any:
-    """The dot product and the sum of squares of two runs of `w`, which it copies into `out`."""
+def _can_move_whole(vector: Vector, array: Any) -> bool:
+    return array.layout == "C" and array.dtype == vector.dtype
 
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        source, target = (context.make_array(w)(context, builder, given[k]).data for k in (0, 4))
-        scalar, size = context.get_value_type(w.dtype), w.dtype.bitwidth // 8
-        vector = ir.VectorType(scalar, _LANES)
-        dots, squares = (
-            {kind: cgutils.alloca_once_value(builder, kind(None)) for kind in (scalar, vector)}
-            for _ in range(2)
-        )
 
-        def add_product(total: Any, a: Any, b: Any) -> None:
-            product = builder.fmul(a, b, flags=_FAST)
-            builder.store(builder.fadd(builder.load(total), product, flags=_FAST), total)
+def load(context: Any, builder: Any, vector: Vector, kind: Any, array: Any, first: Any) -> Any:
+    place = _places(context, builder, kind, array, first, vector.width)
+    if not _can_move_whole(vector, kind):
+        items = [context.unpack_value(builder, kind.dtype, place(k)) for k in range(vector.width)]
+        items = [context.cast(builder, item, kind.dtype, vector.dtype) for item in items]
+        return joined(builder, _of_items(builder, vector, items))
+    pieces = []
+    for (start, _), piece_type in zip(vector.spans(), vector.piece_types(), strict=True):
+        address = builder.bitcast(place(start), piece_type.as_pointer())
+        pieces.append(builder.load(address, align=vector.dtype.bitwidth // 8))
+    return joined(builder, pieces)
 
-        def reduced(sums: dict[Any, Any]) -> Any:
-            name = f"llvm.vector.reduce.fadd.v{_LANES}f{w.dtype.bitwidth}"
-            total = call_c(builder, name, scalar, *map(builder.load, sums.values()))
-            total.fastmath.add("reassoc")
-            return total
 
-        def body(offset: Any, kind: Any) -> None:
-            a, b = (
-                builder.load(_at(builder, source, given[k], offset, kind), align=size)
-                for k in (1, 2)
+def store(
+    context: Any, builder: Any, vector: Vector, kind: Any, array: Any, first: Any, value: Any
+) -> None:
+    place = _places(context, builder, kind, array, first, vector.width)
+    for (start, count), piece in zip(vector.spans(), pieces_of(builder, value), strict=True):
+        if _can_move_whole(vector, kind):
+            address = builder.bitcast(place(start), piece.type.as_pointer())
+            builder.store(piece, address, align=vector.dtype.bitwidth // 8)
+        else:
+            for k in range(count):
+                item = builder.extract_element(piece, _WORD(k))
+                item = context.cast(builder, item, vector.dtype, kind.dtype)
+                builder.store(item, place(start + k))
+
+
+def _lanes(builder: Any, piece: Any, chosen: list[int]) -> Any:
+    """A lane past the end of the piece is 0."""
+    chosen = [min(lane, piece.type.count) for lane in chosen]
+    return builder.shuffle_vector(
+        piece, piece.type(None), ir.VectorType(_WORD, len(chosen))(chosen)
+    )
+
+
+def sum_of_items(builder: Any, vector: Any) -> Any:
+    """The pieces are added in turn, and then the halves of what is left."""
+    pieces = pieces_of(builder, vector)
+    total = pieces[0]
+    for piece in pieces[1:]:
+        while total.type.count > piece.type.count:
+            total = _sum_of_halves(builder, total)
+        total = builder.fadd(total, piece, flags=_FUSED)
+    while total.type.count > 1:
+        total = _sum_of_halves(builder, total)
+    return builder.extract_element(total, _WORD(0))
+
+
+def _sum_of_halves(builder: Any, piece: Any) -> Any:
+    half = piece.type.count // 2
+    low, high = (_lanes(builder, piece, list(range(first, first + half))) for first in (0, half))
+    return builder.fadd(low, high)
+
+
+def _as_pieces(context: Any, builder: Any, vector: Vector, kind: Any, value: Any) -> list[Any]:
+    """A number stands for a vector that has it in every place."""
+    if kind == vector:
+        return pieces_of(builder, value)
+    if isinstance(kind, Vector):  # of another precision
+        items = [
+            context.cast(
+                builder, builder.extract_element(piece, _WORD(k)), kind.dtype, vector.dtype
             )
-            for value, k in (a, 5), (b, 6):
-                builder.store(value, _at(builder, target, given[k], offset, kind), align=size)
-                add_product(squares[kind], value, value)
-            add_product(dots[kind], a, b)
-
-        _each(builder, given[3], scalar, body)
-        return context.make_tuple(builder, signature.return_type, [reduced(dots), reduced(squares)])
-
-    index = types.uint64
-    return types.UniTuple(w.dtype, 2)(w, index, index, index, w, index, index), emit
+            for piece in pieces_of(builder, value)
+            for k in range(piece.type.count)
+        ]
+        return _of_items(builder, vector, items)
+    number = context.cast(builder, value, kind, vector.dtype)
+    one = builder.insert_element(ir.VectorType(number.type, 1)(None), number, _WORD(0))
+    return [_lanes(builder, one, [0] * count) for _, count in vector.spans()]
 
 
-@intrinsic
-def shrink_and_add(
-    _: Any, w: Any, first: Any, count: Any, keep: Any, factor: Any, source: Any, start: Any
-) -> Any:
-    """`w[first + k] = keep * (w[first + k] + factor * source[start + k])` for k below `count`."""
+def _define(function: Callable[..., Any], instruction: str) -> None:
+    """Between two vectors of one width, or a vector and a number. The first vector's type stays."""
 
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        target = context.make_array(w)(context, builder, given[0]).data
-        values = context.make_array(source)(context, builder, given[5]).data
-        size = w.dtype.bitwidth // 8
+    @templates.infer_global(function)
+    class Template(templates.AbstractTemplate):
+        def generic(self, given: Any, keywords: Any) -> Any:
+            others = [kind for kind in given if not isinstance(kind, types.Integer | types.Float)]
+            if not others or not all(isinstance(kind, Vector) for kind in others):
+                return None
+            return others[0](*given) if others[0].width == others[-1].width else None
 
-        def body(offset: Any, kind: Any) -> None:
-            at = _at(builder, target, given[1], offset, kind)
-            value = builder.load(_at(builder, values, given[6], offset, kind), align=size)
-            change = builder.fmul(_spread(builder, given[4], kind), value, flags=_FAST)
-            moved = builder.fadd(builder.load(at, align=size), change, flags=_FAST)
-            builder.store(builder.fmul(_spread(builder, given[3], kind), moved), at, align=size)
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        as_pieces = functools.partial(_as_pieces, context, builder, signature.return_type)
+        pairs = zip(*map(as_pieces, signature.args, values), strict=True)
+        operate = getattr(builder, instruction)
+        return joined(builder, [operate(a, b, flags=_FUSED) for a, b in pairs])
 
-        _each(builder, given[2], context.get_value_type(w.dtype), body)
-        return context.get_dummy_value()
+    for kinds in (Vector, Vector), (Vector, types.Number), (types.Number, Vector):
+        lower_builtin(function, *kinds)(emit)
 
-    index, real = types.uint64, w.dtype
-    return types.void(w, index, index, real, real, source, index), emit
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define(getattr(operator, _name), _instruction)
+    _define(getattr(operator, f"i{_name}"), _instruction)

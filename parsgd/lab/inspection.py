@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.rows import DenseRows, PairRows
 from parsgd.problem.compiled.conditioning import feature_scales, scale_trouble
+from parsgd.problem.compiled.footprints import vectors_written
 from parsgd.problem.problem import Problem
 
 _EXACT_ROWS = 2000
@@ -18,7 +19,8 @@ _CANDIDATES, _SAMPLED_ROWS = 200, 20_000
 class Inspection:
     """The size, feature scales and overlap of a problem.
 
-    Omega, delta and rho are defined as in the Hogwild paper. They leave out the intercept.
+    Omega, delta and rho are defined as in the Hogwild paper. They leave out the intercept. For
+    word vectors and BPR they count the vectors that a visit writes, in a sample of visits.
     """
 
     rows: int
@@ -39,6 +41,8 @@ def inspect(problem: Problem, seed: int = 0) -> Inspection:
     """Describe the problem. On large data, rho is estimated from rows drawn with `seed`."""
     risk, n = problem.on_rows(), problem.rows
     rows, scales = risk.rows.data.X, feature_scales(risk)
+    if not problem.encoder.has_targets:
+        return _of_visits(problem, np.random.default_rng(seed))
     if isinstance(rows, DenseRows):  # an update writes every weight, even where a row has 0
         entries, omega, delta, rho = rows.values.size, problem.features, 1.0, 1.0
     else:
@@ -63,6 +67,29 @@ def inspect(problem: Problem, seed: int = 0) -> Inspection:
         rho=float(rho),
         rho_is_exact=bool(n <= _EXACT_ROWS or delta == 1),
         warning=scale_trouble(risk),
+    )
+
+
+def _of_visits(problem: Problem, rng: np.random.Generator) -> Inspection:
+    """A row of a text or of pairs does not show all its vectors, so visits are tried."""
+    n = problem.rows
+    rows = np.sort(rng.choice(n, min(n, _SAMPLED_ROWS), replace=False)).astype(np.uint32)
+    pattern = vectors_written(problem.risk, rows)
+    counts = np.bincount(pattern.indices, minlength=pattern.shape[1])
+    delta = float(counts.max() / rows.size)
+    return Inspection(
+        rows=n,
+        features=problem.features,
+        entries=round(pattern.nnz * n / rows.size),
+        loss=problem.loss,
+        smallest_scale=1.0,
+        median_scale=1.0,
+        largest_scale=1.0,
+        omega=int(np.diff(pattern.indptr).max()),
+        delta=delta,
+        rho=max(delta, float(_largest_overlap(pattern, counts, rng))),
+        rho_is_exact=False,
+        warning=None,
     )
 
 

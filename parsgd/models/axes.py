@@ -15,10 +15,10 @@ class Axes:
     """One model can start another if their `Axes` are equal.
 
     Attributes:
-        names: For each part, the names of its one or two axes. A part that has the axis `FEATURES`
-            multiplies the features, and one that has `OUTPUTS` is linear in the scores.
+        names: For each part, the names of its one or two axes. A part that has the axis "features"
+            multiplies the features, and one that has "outputs" is linear in the scores.
         sizes: The lengths of any other axes.
-        squeezed: The parts that lack their first axis, `OUTPUTS`, if there is only one score.
+        squeezed: The parts that lack their first axis, "outputs", if there is only one score.
         bias: The part that is added to the product of "weights" and the features.
         offset: What each part must gain to add 1 to every score, if the model has an offset.
         random: The parts in which a new feature must not start at 0, since that is a saddle.

@@ -8,6 +8,7 @@ import numpy as np
 
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array, Index, Real
+from parsgd.kernels.draws import Random
 from parsgd.kernels.parts import Part
 from parsgd.kernels.rows import Rows
 from parsgd.models.axes import Axes
@@ -15,6 +16,7 @@ from parsgd.support.inheritance import forget_if_overridden
 
 if TYPE_CHECKING:
     from parsgd.data.matrix import Matrix
+    from parsgd.models.losses import Loss
 
 Layout = dict[str, tuple[slice, tuple[int, ...]]]  # each parameter's place in the vector, and shape
 ScoreRows = Callable[["Matrix"], Array]  # from rows × features to rows × outputs
@@ -25,8 +27,9 @@ class Data(NamedTuple):
 
     X: Rows
     features: int
-    outputs: int  # scores per row: 1, or the number of classes
+    outputs: int  # scores per row: 1, the number of classes, or the model's `score_count`
     intercept: bool
+    tables: Any = 0  # what the model's own `tables` returned
 
 
 class Sizes(NamedTuple):
@@ -64,7 +67,8 @@ class Model(Part):
     `w`.
     """
 
-    # What a row of X is: "features", or the `kind` of an encoder in `data/encoders/`.
+    # What a row is: "features"; the ids of a user and an item, as "ratings" or as "pairs" with no
+    # target; or a place in a "text". Each of the last three names an encoder in `data/encoders/`.
     inputs: ClassVar[str] = "features"
     convex: ClassVar[bool] = False
     # True if the gradient depends only on the slopes and the data, which SAGA requires.
@@ -84,7 +88,7 @@ class Model(Part):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        of_gradients = "forward capped backward write size unpenalised offset split"
+        of_gradients = "draw forward capped backward write size unpenalised offset split"
         forget_if_overridden(cls, Model, "is_plain uses_row_numbers", of_gradients)
         forget_if_overridden(
             cls, Model, "scorer_of_parts axes_of_parts", "forward split part_units"
@@ -94,6 +98,29 @@ class Model(Part):
         """The model that gives so many scores for each row."""
         return self
 
+    def own_loss(self) -> "Loss | None":
+        """The loss that it is trained with, unless the user names another."""
+        return None
+
+    def score_count(self) -> int:
+        """How many scores a row has, unless there is one for each class."""
+        return 1
+
+    def tables(self, data: Data, feature_counts: Array) -> Any:
+        """Arrays, in a named tuple, that compiled methods then find in `data.tables`.
+
+        They are made once from the training rows, and all workers share them.
+        """
+        return 0
+
+    @classmethod
+    def has_tables(cls) -> bool:
+        return cls.tables is not Model.tables
+
+    @classmethod
+    def draws(cls) -> bool:
+        return cls.draw is not Model.draw
+
     @classmethod
     def states_sensitivity(cls) -> bool:
         """If not, it is measured."""
@@ -102,6 +129,13 @@ class Model(Part):
     def size(self, data: Data) -> int:
         """The number of weights."""
         raise NotImplementedError(f"{type(self).__name__} is missing the method `size(self, data)`")
+
+    def draw(self, data: Data, random: Random, i: Index, scratch: Array) -> None:
+        """Compiled. Make this visit's random choices, and keep them in `scratch`, after the scores.
+
+        It comes before `forward`, and the other methods find the choices there. The objective of a
+        model that draws is its mean loss on a fixed sample of rows, each with fixed choices.
+        """
 
     def forward(self, data: Data, w: Array, i: Index, scratch: Array) -> None:
         """Compiled. Put row i's scores at the start of `scratch`."""
@@ -118,13 +152,16 @@ class Model(Part):
     def write(self, data: Data, rule: Sink, w: Array, i: Index, scratch: Array) -> None:
         """Compiled. Call `rule.update(w, j, gradient)` once for each coordinate of row i.
 
-        The set of coordinates must depend only on the row, because each update also applies a share
-        of that coordinate's penalty.
+        The set of coordinates must depend only on the row and on what `draw` has left in the
+        scratch, because each update also applies a share of that coordinate's penalty.
         """
         raise NotImplementedError
 
     def fetch(self, data: Data, cache: Any, w: Array, i: Index) -> None:
-        """Compiled. Prefetch for an upcoming row i: call `cache.fetch(w, j)` for its weights."""
+        """Compiled. Prefetch for an upcoming row i: call `cache.fetch(w, j)` for its weights.
+
+        `cache.random` is what `draw` will get at that visit.
+        """
 
     def scratch_size(self, data: Data) -> int:
         return data.outputs
@@ -169,7 +206,11 @@ class Model(Part):
         return 0.0
 
     def counts(self, data: Data, rows: int, feature_counts: Array) -> Array | None:
-        """How many rows write each weight. With None, a trial pass over the data counts them."""
+        """How often an epoch writes each weight. With None, a trial pass over the data counts."""
+        return None
+
+    def most_writes(self, data: Data) -> int | None:
+        """The most weights that one visit can write. Only a model that draws has to say."""
         return None
 
     def split(self, data: Data, w: Array, place: Array) -> dict[str, Array]:
@@ -197,6 +238,16 @@ class Model(Part):
         come from `forward`.
         """
         return None
+
+    def scores_of_items(self, parts: Mapping[str, Array], users: Array, items: Array) -> Array:
+        """For a model of pairs, a matrix of these users by these items, both given as features.
+
+        Predictions come from it, and `recommend` and the test figures rank the items by it.
+        """
+        raise OptionError(
+            f"{type(self).__name__} cannot rank items: it needs the method "
+            "`scores_of_items(self, parts, users, items)`"
+        )
 
     def axes_of_parts(self) -> Axes | None:
         """A `parsgd.models.axes.Axes`, by which a warm start matches features and classes by name.

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from parsgd import vectors
 from parsgd.kernels.compiler import Array, Index, Real, u64
-from parsgd.kernels.intrinsics import items_per_line, like
-from parsgd.kernels.vectors import dot_and_copy
+from parsgd.kernels.static import Static
 from parsgd.models.axes import FEATURES, Axes
 from parsgd.models.base import Data, Model, ScoreRows, Sink, Sizes
-from parsgd.support.arguments import argument, whole
+from parsgd.vectors import like
 
 if TYPE_CHECKING:
     import scipy.sparse as sp
@@ -27,7 +27,7 @@ class Factorization(Model):
     side. Last comes the sum of the squared factors.
     """
 
-    factors: int = argument(whole(), default=32)
+    factors: Static = 32
 
     inputs: ClassVar[str] = "ratings"
     caps_steps: ClassVar[bool] = True
@@ -47,11 +47,14 @@ class Factorization(Model):
     def forward(self, data: Data, w: Array, i: Index, scratch: Array) -> None:
         user, item = self.runs(data, i)
         factors, width = u64(self.factors), u64(self.factors + 1)
-        score, squares = dot_and_copy(w, item, user, factors, scratch, u64(1), u64(1) + width)
+        of_user, of_item = vectors.load(w, user, self.factors), vectors.load(w, item, self.factors)
+        vectors.store(scratch, 1, of_item)
+        vectors.store(scratch, u64(1) + width, of_user)
         unit = like(w, self.bias_unit())
         scratch[width] = scratch[width + width] = unit
-        scratch[u64(1) + width + width] = squares
-        scratch[0] = score + unit * w[user + factors] + unit * w[item + factors]
+        scratch[u64(1) + width + width] = vectors.total(of_user * of_user + of_item * of_item)
+        biases = unit * w[user + factors] + unit * w[item + factors]
+        scratch[0] = vectors.dot(of_user, of_item) + biases
 
     def capped(self, scratch: Array, weight: Real, reach: Real) -> Real:
         unit = like(weight, self.bias_unit())
@@ -67,8 +70,7 @@ class Factorization(Model):
 
     def fetch(self, data: Data, cache: Any, w: Array, i: Index) -> None:
         for first in self.runs(data, i):
-            for k in range(u64(0), u64(self.factors), items_per_line(w)):
-                cache.fetch(w, first + k)
+            vectors.fetch(cache, w, first, self.factors)
             cache.fetch(w, first + u64(self.factors))
 
     def size(self, data: Data) -> int:

@@ -25,6 +25,7 @@ class Loss(Part):
     """Two compiled scalar functions, `value` and `slope`."""
 
     # "real": y as given. "binary": -1 or 1. "classes": 0 .. K - 1, with a score for each.
+    # "none": the rows are pairs or a text, and have no target.
     targets: ClassVar[str] = "real"
     # The largest second derivative, for the automatic step. For real targets it is measured on the
     # data, unless a subclass states it.

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from parsgd.data import labels
 from parsgd.data.frames import is_frame
-from parsgd.errors import DataError, OptionError, one_of
+from parsgd.errors import DataError, OptionError, one_of, whole_number
 from parsgd.kernels.compiler import Array
 from parsgd.models import Loss, Model
 from parsgd.models.losses import LOSSES
@@ -34,9 +34,10 @@ def choose_hypothesis(
         raise OptionError(f"loss needs an instance: write {loss.__name__}()")
     name = loss if isinstance(loss, str) else repr(loss)
     loss = loss if isinstance(loss, Loss) else LOSSES[one_of("loss", loss, LOSSES)]
-    targets = one_of("targets", loss.targets, ("real", "binary", "classes"))
+    targets = one_of("targets", loss.targets, ("real", "binary", "classes", "none"))
     classes = labels.find_classes(distinct, targets, name)
-    outputs = distinct.size if targets == "classes" else 1
+    own = whole_number("score_count", model.score_count())
+    outputs = distinct.size if targets == "classes" else own
     return Hypothesis(model.for_outputs(outputs), loss, name, classes, outputs)
 
 

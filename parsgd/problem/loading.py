@@ -12,6 +12,7 @@ from parsgd.data.encoders import Encoder
 from parsgd.data.files import find_format
 from parsgd.data.names import ColumnTypes
 from parsgd.data.reading import check_table_options, read_files
+from parsgd.data.text import batches_of_file
 from parsgd.errors import DataError, OptionError
 from parsgd.models import BatchModel, Loss, Model
 from parsgd.problem.options import DECLARATIONS, OF_FILE, checked
@@ -38,6 +39,7 @@ def load(
     header: bool | None = None,
     decimal: str | None = None,
     zero_based: bool | None = None,
+    min_count: int | None = None,
     model: str | Model = "linear",
     dtype: Any = "float32",
     backend: Place | None = None,
@@ -46,7 +48,8 @@ def load(
     """A `Problem` from a LIBSVM, CSV, .npz, Parquet or IDX file, or "rcv1", "covtype", "news20".
 
     It takes the keywords of `Problem` too. A test file, or a file to predict, is read as the
-    training file was. Columns are given by name or by position.
+    training file was. Columns are given by name or by position. With `model="skip-gram"`, the file
+    is a text with one sentence on each line, and white space between the words.
 
     Args:
         {options}
@@ -59,8 +62,14 @@ def load(
     source = checked(target=target, ignore=ignore, separator=separator, header=header)
     source |= checked(decimal=decimal, zero_based=zero_based)
     source["forced_format"] = checked(format=format)["format"]
-    source["ratings"] = options["model"].inputs == "ratings"
     types = ColumnTypes(**checked(categorical=categorical, numeric=numeric))
+    if (inputs := options["model"].inputs) == "text":
+        unused = source | types._asdict() | {"loss": loss, "test": test}
+        return _load_text(paths[0], min_count, options | {"l2": l2}, unused)
+    if min_count is not None:
+        raise OptionError('min_count applies only to a text, which needs model="skip-gram"')
+    source["ratings"] = inputs in ("ratings", "pairs")
+    source |= {"pairs": True} if inputs == "pairs" else {}
     notes: list[str] = []
     if backend is not None and (ranks := backend.ranks()):
         with backend.guard():
@@ -110,12 +119,27 @@ def load(
 describe_options(load, OF_FILE)
 
 
+def _load_text(
+    path: Path, min_count: int | None, options: dict[str, Any], unused: dict[str, Any]
+) -> Problem:
+    used = {name: options.pop(name) for name in ("model", "l2", "l1", "dtype", "name")}
+    options.pop("seed", None)  # it would only draw a holdout
+    for name, value in (options | unused).items():
+        if isinstance(value, np.ndarray) or value:
+            raise OptionError(f"{name.removeprefix('forced_')} does not apply to a text")
+    try:
+        return Problem._of_words(batches_of_file(path), min_count, **used)
+    except DataError as error:
+        raise DataError(str(error) if str(path) in str(error) else f"{path}: {error}") from None
+
+
 def _can_stream(options: dict[str, Any], source: dict[str, Any]) -> bool:
     given = (name for name, value in (options | source).items() if value is not None)
     return (
         all(DECLARATIONS[name].is_streamed for name in given if name in DECLARATIONS)
         and not source["ratings"]
-        and not isinstance(options["model"], BatchModel)
+        and not isinstance(model := options["model"], BatchModel)
+        and not (model.draws() or model.has_tables() or model.own_loss())
     )
 
 

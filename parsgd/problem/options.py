@@ -27,13 +27,14 @@ def _dtype(name: str, value: Any) -> Any:
 
 
 def _model(name: str, value: Any) -> Any:
-    from parsgd.models import MLP, Factorization, Linear, Model
+    from parsgd.models import BPR, MLP, Factorization, Linear, Model, SkipGram
 
     if isinstance(value, type) and issubclass(value, Model):
         raise OptionError(f"model needs an instance: write {value.__name__}()")
     if hasattr(value, "named_parameters"):
         raise OptionError("a PyTorch module needs wrapping: write model=parsgd.Torch(module)")
     named = {"linear": Linear, "mlp": MLP, "factorization": Factorization}
+    named |= {"bpr": BPR, "skip-gram": SkipGram}
     return value if isinstance(value, Model) else named[one_of(name, value, named)]()
 
 
@@ -81,7 +82,7 @@ class ProblemOptions(Value):
         _model,
         default="linear",
         kind=str,
-        help="linear, mlp or factorization; the command line takes mlp:hidden=128.",
+        help="linear, mlp, factorization, bpr or skip-gram; the command line takes mlp:hidden=128.",
     )
     sample_weight: "ArrayLike | None" = argument(
         default=None,
@@ -151,6 +152,9 @@ class FileOptions(Value):
         default=None,
         help="Whether LIBSVM indices start at 0, if that is known.",
         spelling="--zero-based/--one-based",
+    )
+    min_count: int | None = argument(
+        whole(), default=None, help="A text's rarer words are left out. It is 5 by default."
     )
 
 

@@ -34,12 +34,14 @@ class Penalty(Value):
         return np.array(sorted({0, size, *ends}), np.int64)
 
     def value(self, w: Array) -> float:
+        """Added up in float64, with no copy of `w` in that type."""
         total = 0.0
         for at in self.stretches(len(w)):
             # This avoids a BLAS product, whose threads would go on spinning while the workers run.
             penalised = w[at].ravel()
-            absolute = self.l1 * float(np.abs(penalised).sum()) if self.l1 else 0.0
-            total += 0.5 * self.l2 * float(np.einsum("i,i", penalised, penalised)) + absolute
+            absolute = self.l1 * float(np.abs(penalised).sum(dtype=float)) if self.l1 else 0.0
+            squares = float(np.einsum("i,i", penalised, penalised, dtype=float))
+            total += 0.5 * self.l2 * squares + absolute
         return total
 
     def gradient(self, w: Array) -> Array:

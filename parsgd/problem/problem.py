@@ -5,12 +5,12 @@ import dataclasses
 import functools
 import hashlib
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from parsgd.data import labels
+from parsgd.data import labels, text
 from parsgd.data.encoders import Encoder, Fitting, encoder_for
 from parsgd.data.encoders.dataset import DatasetEncoder
 from parsgd.data.frames import to_pandas
@@ -25,6 +25,7 @@ from parsgd.problem import arguments
 from parsgd.problem.arguments import Hypothesis
 from parsgd.problem.compiled.conditioning import describe_needs
 from parsgd.problem.compiled.score_units import default_l2
+from parsgd.problem.compiled.text import TextRisk
 from parsgd.problem.held_out import HeldOut
 from parsgd.problem.intake import intake_for
 from parsgd.problem.options import OF_PROBLEM, checked
@@ -52,7 +53,8 @@ class Problem:
     Args:
         X: A NumPy array, a SciPy sparse matrix, or a pandas, Polars or Arrow table. It is copied.
             For a `BatchModel` its rows may have any shape.
-        y: A label or a number for each row.
+        y: A label or a number for each row. For `model="bpr"` there is none, and X has the two
+            columns user and item, or is a sparse matrix of users by items.
         {options}
     """
 
@@ -81,7 +83,7 @@ class Problem:
     def __init__(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         loss: str | Loss | None = None,
         l2: float | None = None,
         intercept: bool = True,
@@ -110,23 +112,24 @@ class Problem:
         X = to_pandas(intake.as_matrix(X))
         kind = encoder_for(X, given["model"].inputs, types)
         X = kind.checked(X, types, standardize)
-        given_y, y = y, labels.as_labels(y)
+        given_y, y = y, kind.labels(X, y)
         if (rows := np.shape(X)[0] if np.ndim(X) else 0) != y.size:
             raise DataError(f"X has {rows:,} rows, but y has {y.size:,} labels")
         if rows == 0:
             raise DataError("X is empty: it has no rows")
         weights = arguments.check_sample_weight(sample_weight, rows)
-        loss = kind.default_loss if loss is None else loss
-        needs_labels = not isinstance(loss, str) or loss != "squared"
+        if loss is None:
+            loss = given["model"].own_loss() or kind.default_loss
+        needs_labels = kind.has_targets and (not isinstance(loss, str) or loss != "squared")
         distinct = np.unique(y if needs_labels else y[:3]) if _classes is None else _classes
-        clues = labels.Clues.of(X, given_y)
+        clues = labels.Clues.of(X, y if given_y is None else given_y)
         chosen = arguments.choose_hypothesis(loss, distinct, given["model"], self.notes, clues)
         kind.check_targets(chosen.loss.targets, chosen.loss_name)
 
         if holdout is not None:
             if test is not None:
                 raise OptionError("give either test or holdout, not both")
-            kept, held = arguments.split_rows(rows, holdout, seed)
+            kept, held = intake.split(X, holdout, seed)
             test = arguments.take_rows(X, held), y[held], weights[held] if weights.size else None
             X, y = arguments.take_rows(X, kept), y[kept]
             weights = weights[kept] if weights.size else weights
@@ -142,7 +145,7 @@ class Problem:
         )
         encoder, matrix = kind.fit(X, how)
         self._clients = encoder.client_columns(X)
-        has_quantities = chosen.classes is None
+        has_quantities = chosen.loss.targets == "real"
         if dtype == np.float32 and (
             needs_float64(matrix)
             or (has_quantities and needs_float64(y[:, None]))
@@ -151,7 +154,9 @@ class Problem:
             dtype = np.dtype(np.float64)
             self.notes.append(KEPT_IN_FLOAT64)
         prepared = encoder.prepare(matrix, dtype, renumber=chosen.model.renumbers)
-        data = Data(prepared.rows, encoder.features, chosen.outputs, given["intercept"])
+        intercept = given["intercept"] and kind.has_targets
+        data = Data(prepared.rows, encoder.features, chosen.outputs, intercept)
+        data = data._replace(tables=chosen.model.tables(data, prepared.counts))
         targets = labels.encode(y, chosen.classes, chosen.loss.targets, dtype)
         arrays = RowArrays(data, targets, weights.astype(dtype), targets[:0])
         training = TrainingRows.measure(arrays, prepared, has_quantities)
@@ -159,6 +164,57 @@ class Problem:
         self._set(bounds=encoder.bounds(y))
         self._finish(risk, chosen, given["l2"], given["l1"], encoder, test)
         self._set(preparation_seconds=time.perf_counter() - began)
+
+    @staticmethod
+    def from_text(
+        sentences: Iterable[Iterable[str]],
+        model: str | Model = "skip-gram",
+        min_count: int = text.MIN_COUNT,
+        *,
+        l2: float | None = None,
+        l1: float = 0.0,
+        dtype: Any = "float32",
+        name: str = "text",
+    ) -> "Problem":
+        """Learn a vector for each word. A row is one word of the text, which takes 4 bytes.
+
+        Args:
+            sentences: Lists of words. They are read once, so a generator will do. No window crosses
+                the end of one. Words that differ in letter case are different words.
+            model: `SkipGram()`, or a model of your own whose `inputs` are "text".
+            min_count: Rarer words are taken out of the text.
+            l2: The strength of an L2 penalty. `SkipGram` has none by default.
+            l1: The strength of an L1 penalty.
+            dtype: float32 or float64.
+            name: What tables and figures call the data.
+
+        Example:
+            problem = Problem.from_text(line.lower().split() for line in open("book.txt"))
+            run(problem, Hogwild(), epochs=5).save_vectors("vectors.txt")
+        """
+        options = {"model": model, "l2": l2, "l1": l1, "dtype": dtype, "name": name}
+        return Problem._of_words(text.batches_of_sentences(sentences), min_count, **options)
+
+    @staticmethod
+    def _of_words(batches: Iterable[list[str]], min_count: int | None, **options: Any) -> "Problem":
+        """What `from_text` and `load` share. See `data/text.py` for the batches."""
+        from parsgd.data.encoders.text import TextEncoder  # it loads pandas
+
+        began, problem = time.perf_counter(), Problem.__new__(Problem)
+        given = checked(**options, min_count=min_count)
+        model, loss = given["model"], given["model"].own_loss()
+        if model.inputs != "text" or loss is None:
+            raise OptionError(
+                f'a text needs SkipGram(), or a model with inputs = "text" and an `own_loss`, '
+                f"not {model!r}"
+            )
+        problem._set(name=given["name"], notes=[], bounds=None)
+        words = text.encode(batches, given["min_count"] or text.MIN_COUNT, problem.notes)
+        chosen = Hypothesis(model, loss, repr(loss), None, int(model.score_count()))
+        risk, encoder = TextRisk.of(words, chosen, given["dtype"]), TextEncoder.of(words.words)
+        problem._finish(risk, chosen, given["l2"], given["l1"], encoder, None)
+        problem._set(preparation_seconds=time.perf_counter() - began)
+        return problem
 
     @staticmethod
     def from_torch(
@@ -213,11 +269,12 @@ class Problem:
         if l2 is None:
             l2, model = default_l2(risk)
             risk = risk if model is risk.model else risk.but(model=model)
+        held_out, intake = None, intake_for(chosen.model)
+        if test is not None:
+            risk, held_out = intake.with_test(risk, test, encoder, chosen.classes, self.notes)
         self._describe(risk, chosen, encoder, l2, l1)
         self._set(intercept=risk.rows.data.intercept, outputs=chosen.outputs)
-        self._set(offset=float(risk.offset), held_out=None)
-        if test is not None:
-            self._set(held_out=HeldOut.prepare(test, risk, encoder, self.classes, self.notes))
+        self._set(offset=float(risk.offset), held_out=held_out)
         self.notes.extend(describe_needs(risk))
         tell(self.notes)
 
@@ -329,7 +386,7 @@ class Problem:
 
     def value_at(self, w: Array) -> float:
         """The objective at a flat vector."""
-        return self.risk.value(w) + self.penalty.value(w.astype(np.float64))
+        return self.risk.value(w) + self.penalty.value(w)
 
     def gradient_at(self, w: Array) -> Array:
         return self.penalty.subgradient(w.astype(np.float64), self.risk.gradient(w))

@@ -40,6 +40,7 @@ class Risk(abc.ABC):
 
     usual_batch: ClassVar[int]  # the rows in an update, where parsgd picks the strategies
     cheap_writes: ClassVar[float]  # the writes of weights that a default run may spend on epochs
+    suits_hogwild: ClassVar[bool] = False  # whether that is the default for several workers
 
     model: Model
     loss: Loss

@@ -42,15 +42,23 @@ Table = FlatTable | PagedTable
 def _inverse_count_table(
     counts: Array, free: Sequence[tuple[int, int]], dtype: Any, factors: Any = 1
 ) -> Table:
-    table = np.divide(factors, np.maximum(counts, 1), dtype=dtype)
-    for start, stop in free:
-        table[start:stop] *= -1
-    if table.size <= _CACHED_WEIGHTS:
-        return FlatTable(table)
-    pages = np.pad(table, (0, -table.size % 2**_PAGE_BITS), "edge").reshape(-1, 2**_PAGE_BITS)
-    is_new = np.append(True, (pages[1:] != pages[:-1]).any(1))
-    starts = ((np.cumsum(is_new) - 1) << _PAGE_BITS).astype(np.uint32)
-    return PagedTable(pages[is_new].reshape(-1), starts)
+    def inverses(first: int, last: int) -> Array:
+        scales = factors[first:last] if np.ndim(factors) else factors
+        values = np.divide(scales, np.maximum(counts[first:last], 1), dtype=dtype)
+        for start, stop in free:
+            values[max(0, start - first) : max(0, stop - first)] *= -1
+        return values
+
+    if counts.size <= _CACHED_WEIGHTS:
+        return FlatTable(inverses(0, counts.size))
+    kept, marks = [], []
+    for first in range(0, counts.size, _CACHED_WEIGHTS):  # the whole table is never in memory
+        values = inverses(first, first + _CACHED_WEIGHTS)
+        pages = np.pad(values, (0, -values.size % 2**_PAGE_BITS), "edge").reshape(-1, 2**_PAGE_BITS)
+        marks.append(np.append(True, (pages[1:] != pages[:-1]).any(1)))
+        kept.append(pages[marks[-1]].reshape(-1))
+    starts = (np.cumsum(np.concatenate(marks)) - 1) << _PAGE_BITS
+    return PagedTable(np.concatenate(kept), starts.astype(np.uint32))
 
 
 def entries(table: Table, size: int) -> Array:

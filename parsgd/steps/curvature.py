@@ -16,6 +16,7 @@ from parsgd.problem.compiled.jacobian import Jacobian
 from parsgd.problem.compiled.linearity import has_linear_scores
 from parsgd.problem.compiled.objective import SquareSum, write_score_gradients
 from parsgd.problem.compiled.risk import CompiledRisk
+from parsgd.problem.compiled.sampled import SampledRisk
 from parsgd.problem.risk import once_per_risk
 from parsgd.steps.spectrum import find_spectrum
 
@@ -25,7 +26,8 @@ def curvature_per_square(risk: CompiledRisk, warm_start: Array | None) -> float:
     model = risk.model
     sensitivity = model.sensitivity(risk.rows.data, risk.sizes)
     if not model.states_sensitivity():
-        sensitivity = _sensitivity_on_the_way(risk)
+        # Several scores together bend between once and so many times as much as one.
+        sensitivity = _sensitivity_on_the_way(risk) * model.score_count() ** 0.5
     if warm_start is not None and not model.linear and not model.caps_steps:
         # A model's own estimate is for its own start. Trained weights on other rows may be steeper.
         sensitivity = max(sensitivity, 2 * _measured_sensitivity(risk, warm_start))
@@ -101,6 +103,8 @@ def estimate_curvature(
 @once_per_risk
 def _top_eigenvalue(risk: CompiledRisk) -> float:
     """The largest eigenvalue of the mean of x·xᵀ, by power iteration on a sample of the rows."""
+    if isinstance(risk, SampledRisk):  # its rows do not show which weights a visit writes
+        return risk.row_square * risk.busiest_share()
     pick, intercept = risk.sampled_rows(), 1.0 if risk.rows.data.intercept else 0.0  # its feature
     X, count = sp.csr_array(risk.rows.matrix(pick)), risk.rows.total(pick.size)
     weights = risk.rows.curvature_weights

@@ -1,9 +1,9 @@
 """A result on disk is one .npz file that holds the model's arrays and a description in JSON.
 
 The schemas below are the format. A change to them needs a new `FORMAT`, a migration from the
-one before, and new examples in `tests/stored/`. Formats 2 and 3 only added keys that may be
-absent, so the earlier ones are read as they are. A network's weights lie in the order of its stored
-options, which in format 2 had the unpenalised parameters first.
+one before, and new examples in `tests/stored/`. Formats 2 to 4 only added keys that may be
+absent and kinds of encoder, so the earlier ones are read as they are. A network's weights lie in
+the order of its stored options, which in format 2 had the unpenalised parameters first.
 """
 
 import dataclasses
@@ -22,7 +22,7 @@ from parsgd.storage.records import Record, as_plain, check_schema, check_version
 from parsgd.storage.writing import atomically
 from parsgd.support.machine import require_memory
 
-FORMAT = 3
+FORMAT = 4
 FILE = "result.npz"
 _PART = "part."
 _DAMAGE = (
@@ -110,6 +110,7 @@ class SourceRecord(TypedDict, total=False):
     format: str
     forced_format: str | None
     ratings: bool
+    pairs: bool  # from format 4; no rating was read
     names: list[str]
     target: str | int | None
     ignore: list[str | int]
@@ -123,7 +124,8 @@ class SourceRecord(TypedDict, total=False):
 
 
 class EncoderRecord(TypedDict):
-    kind: Literal["matrix", "table", "ratings", "dataset"]  # the last is from format 3
+    # "dataset" is from format 3, and the last two are from format 4.
+    kind: Literal["matrix", "table", "ratings", "dataset", "pairs", "text"]
     features: int
     sparse: bool
     columns: list[ColumnRecord]
@@ -151,7 +153,8 @@ class StoredResult(NamedTuple):
     encoder_arrays: dict[str, Array]
 
 
-_ENCODER_ARRAYS = ("center", "scale")  # they are there if a matrix was standardised
+# The first two are there if a matrix was standardised. The last has the training pairs.
+_ENCODER_ARRAYS = ("center", "scale", "known")
 
 
 def write(folder: Path, stored: StoredResult) -> None:

@@ -6,7 +6,14 @@ from parsgd.backends import Backend
 from parsgd.errors import whole_number
 from parsgd.problem.problem import Problem
 from parsgd.steps.periods import useful_workers
-from parsgd.strategies import BufferedHogwild, CurvatureMerge, Sequential, Strategy, Synchronous
+from parsgd.strategies import (
+    BufferedHogwild,
+    CurvatureMerge,
+    Hogwild,
+    Sequential,
+    Strategy,
+    Synchronous,
+)
 
 _MOST_BUFFERED = 8  # with more workers, BufferedHogwild makes less progress for each row
 _WIDE_BELOW = 16  # values for each weight; merging them all then takes as long as 8 workers' epoch
@@ -20,6 +27,8 @@ def _suits_buffers(problem: Problem) -> bool:
 def first_method(problem: Problem, workers: Any, backend: Backend) -> Strategy:
     if workers is None or whole_number("workers", workers) == 1:
         return Sequential()
+    if problem.risk.suits_hogwild and not backend.ranks():
+        return Hogwild()
     if not problem.model.is_plain:
         return Synchronous(batch_size=problem.risk.usual_batch)
     if _suits_buffers(problem) and (problem.l1 or workers <= _MOST_BUFFERED):

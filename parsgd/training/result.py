@@ -81,8 +81,13 @@ class Result(RunRecord, Fitted):
 
     @property
     def test_auc(self) -> float | None:
-        """The area under the ROC curve. It needs two classes, and test rows of both."""
+        """The area under the ROC curve. It needs two classes and test rows of both, or pairs."""
         return self.metrics.get("test_auc")
+
+    @property
+    def test_recall(self) -> float | None:
+        """For pairs, the mean share of a user's held-out items that are among ten recommended."""
+        return self.metrics.get("test_recall")
 
     @property
     def baseline_accuracy(self) -> float | None:

@@ -1,7 +1,5 @@
 """What the user should know about a run when it has ended."""
 
-import numpy as np
-
 from parsgd.training.launch import Launch
 from parsgd.training.limits import known_limit
 from parsgd.training.stages import Course
@@ -23,7 +21,7 @@ def describe_trouble(course: Course, status: str) -> str:
     if status == "interrupted":
         return ""
     loss, baseline = (
-        last - problem.penalty.value(w.astype(np.float64)),
+        last - problem.penalty.value(w),
         problem.risk.best_constant().loss,
     )
     # If one class has all the weight, the constant's loss is 0, which no finite model reaches.
@@ -35,7 +33,7 @@ def describe_trouble(course: Course, status: str) -> str:
         remedies = f"more epochs, or {other}"
         if not job.strategy.takes_step:
             remedies = "more epochs, or another strategy"
-        if not problem.intercept:
+        if not problem.intercept and problem.encoder.has_targets:
             remedies = "an intercept" if course.is_at_optimum else f"{remedies}, or an intercept"
         return (
             f"the model fits worse than the best constant: its mean loss is {loss:.4g}, and the "

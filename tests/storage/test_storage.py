@@ -159,6 +159,21 @@ def test_format_3_keeps_the_shards_and_the_target_loss():
     assert study_format.read_calibration(path.parents[1], path.stem) == {"read_seconds": [1, 2]}
 
 
+def test_format_4_keeps_the_pairs_that_recommendations_leave_out():
+    folder = STORED / "format-4/models/pairs"
+    result, wanted = parsgd.Result.load(folder), json.loads((folder / "expected.json").read_text())
+    assert {user: result.recommend(user, 99) for user in wanted["items"]} == wanted["items"]
+
+
+def test_format_4_keeps_word_vectors(tmp_path):
+    folder = STORED / "format-4/words"
+    result, wanted = parsgd.Result.load(folder), json.loads((folder / "expected.json").read_text())
+    assert result.summary().items() >= wanted["summary"].items()
+    assert_array_equal(result.parameters["contexts"], wanted["contexts"])
+    result.save_vectors(tmp_path / "vectors.txt")
+    assert (tmp_path / "vectors.txt").read_bytes() == (folder / "vectors.txt").read_bytes()
+
+
 @pytest.mark.slow
 def test_a_stored_network_of_a_data_set_opens_whole():
     torch = pytest.importorskip("torch")

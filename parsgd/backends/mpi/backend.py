@@ -19,6 +19,7 @@ from parsgd.engine.strategy import Strategy
 from parsgd.engine.updates.scale import divide
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
+from parsgd.kernels.memory import aligned_zeros
 from parsgd.problem.gradients import ModelState
 from parsgd.support import machine
 
@@ -88,7 +89,7 @@ class _Session(Session):
         self._quiescent = True
         began = time.perf_counter()
         if group.rank < job.processes:
-            variables = job.variables(initial, np.zeros)
+            variables = job.variables(initial, aligned_zeros)
             self._process = Process(job, group.rank, variables, self._comm)
         self.overheads["compile"] = self.agree(time.perf_counter() - began)
 

@@ -29,7 +29,7 @@ from parsgd.engine.updates.scale import reduce_divisor
 from parsgd.errors import OptionError, flag
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.locks import LINE
-from parsgd.kernels.memory import shared_zeros
+from parsgd.kernels.memory import aligned_zeros, shared_zeros
 from parsgd.problem.gradients import ModelState
 from parsgd.support import machine
 from parsgd.support.arguments import argument
@@ -86,7 +86,7 @@ class ProcessSession(Session):
         self._divisors = [1.0]
         self._end_waits = np.zeros(job.processes)
         alone = job.processes == 1
-        zeros: Any = np.zeros if alone else shared_zeros
+        zeros: Any = aligned_zeros if alone else shared_zeros
         build: Any
         common: tuple[Any, Any]
         if self._in_rounds:

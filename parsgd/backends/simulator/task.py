@@ -66,6 +66,9 @@ class VirtualTask(Task):
     def row(self, k: Index) -> Index:
         return self.probe.worker().row
 
+    def position(self, k: Index) -> Index:
+        return self.probe.worker().position
+
     def claimed(self) -> Index:
         return 1
 
@@ -77,6 +80,7 @@ class VirtualTask(Task):
         if worker.owed > 0 and run.delay == NO_DELAY:
             probe.settle()
         visit = Visit(worker.row, worker.position, worker.step, probe.stamp())
+        self.unit.draw(self, visit.row, visit.position, scratch)
         self.unit.read(self, visit, k, scratch)
         turns.note_work(probe.scheduler)
         if run.delay != NO_DELAY:
@@ -130,7 +134,7 @@ class VirtualTask(Task):
 class SameRowsTask(VirtualTask):
     """For `Access(same_rows=...)`. The first worker to claim fills the feed for all of them."""
 
-    claim_for_all, row = Task.claim, Task.row
+    claim_for_all, row, position = Task.claim, Task.row, Task.position
     list_weights, read_taken = Task.weights_of, VirtualTask.read_into
 
     def claim(self) -> Index:

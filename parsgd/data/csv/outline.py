@@ -216,7 +216,8 @@ def find_outline(
     if header is None and later:
         header = bool(match_names(later.headings, first)) and _header_above_words(first, columns)
     if header is None and (header := _header_above_words(first, columns)):
-        notes.append(_header_note(path, rows[top]))
+        if not names_both_sides(first):
+            notes.append(_header_note(path, rows[top]))
 
     if every_row and not header:
         return Outline(dialect, skipped, width, None)

@@ -10,6 +10,7 @@ from parsgd.data.encoders.base import Encoder
 from parsgd.data.encoders.fitting import Fitting
 from parsgd.data.frames import is_frame
 from parsgd.data.names import ColumnTypes
+from parsgd.errors import one_of
 
 __all__ = ["Encoder", "Fitting", "encoder_class", "encoder_for"]
 
@@ -21,6 +22,6 @@ def encoder_class(kind: str) -> type[Encoder]:
 
 def encoder_for(X: object, inputs: str, types: ColumnTypes) -> type[Encoder]:
     """`inputs` is what the model takes. Features are a table if columns have names or types."""
-    if inputs != "features":
+    if one_of("a model's inputs", inputs, ("features", "ratings", "pairs", "text")) != "features":
         return encoder_class(inputs)
     return encoder_class("table" if is_frame(X) or any(types) else "matrix")

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from parsgd.data.encoders.fitting import Fitting
 from parsgd.data.files import Source
 from parsgd.data.frames import to_pandas
+from parsgd.data.labels import as_labels
 from parsgd.data.matrix import Matrix, Prepared, column_type, prepare
 from parsgd.data.names import ColumnTypes
 from parsgd.errors import OptionError
@@ -38,6 +39,7 @@ class Match(NamedTuple):
 class Encoder(abc.ABC):
     kind: ClassVar[str]  # its name in a stored result
     subject: ClassVar[str] = "features"  # a warm start needs the same on both sides
+    has_targets: ClassVar[bool] = True
     default_loss: ClassVar[str | None] = None  # with None, the labels decide
 
     features: int = 0
@@ -55,9 +57,18 @@ class Encoder(abc.ABC):
         """X in the form that `fit` takes. Refuses the options that do not apply to it."""
         return X
 
-    @classmethod  # noqa: B027
+    @classmethod
+    def labels(cls, X: Any, y: Any) -> Array:
+        """The user's y as a vector."""
+        if y is None:
+            raise OptionError('y is missing; only model="bpr" and a text need no labels')
+        return as_labels(y)
+
+    @classmethod
     def check_targets(cls, targets: str, loss: str) -> None:
         """Refuse a loss whose `targets` cannot go with this kind of data."""
+        if targets == "none":
+            raise OptionError(f'{loss} has no targets, so its model needs inputs "pairs" or "text"')
 
     def bounds(self, y: Array) -> tuple[float, float] | None:
         """The range to which predictions are clipped, given the training targets."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -23,20 +23,34 @@ from parsgd.errors import DataError, OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.rows import PairRows, Rows
 
+_USE_BPR = 'To recommend from clicks, purchases or likes, use model="bpr"'
+
 
 class RatingsEncoder(Encoder):
     kind = subject = "ratings"
-    default_loss = "squared"
+    default_loss: ClassVar[str | None] = "squared"
+    kind_of_roles: ClassVar[type[RatingRoles]] = RatingRoles
 
     columns: Sequence[CategoryColumn]  # the users, and then the items
 
     @classmethod
     def checked(cls, X: ArrayLike, types: ColumnTypes, standardize: bool) -> ArrayLike:
         if standardize:
-            raise OptionError("ratings have no features to standardize")
+            raise OptionError(f"{cls.kind} have no features to standardize")
         if any(types):
-            raise OptionError("categorical and numeric apply to tables, not to ratings")
+            raise OptionError(f"categorical and numeric apply to tables, not to {cls.kind}")
         return X
+
+    @classmethod
+    def labels(cls, X: Any, y: Any) -> Array:
+        if y is None:
+            raise OptionError(f"there are no ratings in y. {_USE_BPR}")
+        ratings = super().labels(X, y)
+        if ratings.size > 1 and (ratings == ratings[0]).all():
+            raise DataError(
+                f"every rating is {ratings[0]}, which leaves nothing to learn. {_USE_BPR}"
+            )
+        return ratings
 
     @classmethod
     def check_targets(cls, targets: str, loss: str) -> None:
@@ -51,7 +65,7 @@ class RatingsEncoder(Encoder):
 
     @classmethod
     def fit(cls, X: ArrayLike, how: Fitting) -> tuple[Self, sp.csr_array]:
-        found = [factorize(ids) for ids in _users_and_items(X, "X")]
+        found = [factorize(ids) for ids in users_and_items(X, "X")]
         headings = [str(name) for name in X.columns] if isinstance(X, pd.DataFrame) else []
         if len(set(headings)) != 2 or all(map(str.isdigit, headings)):
             headings = ["", ""]
@@ -69,7 +83,7 @@ class RatingsEncoder(Encoder):
         has_roles = self.source or any(column.heading for column in self.columns)
         if isinstance(X, pd.DataFrame) and has_roles:
             X = self._in_trained_order(X)
-        sides = zip(_users_and_items(X, name), self.columns, strict=True)
+        sides = zip(users_and_items(X, name), self.columns, strict=True)
         return self._one_hot([look_up(ids, column.levels) for ids, column in sides])
 
     @property
@@ -125,7 +139,7 @@ class RatingsEncoder(Encoder):
         return super().source_of_later_files() | {"ratings": True}
 
     def roles(self, source: Source) -> Roles:
-        roles, ids = RatingRoles(source), self._headings
+        roles, ids = self.kind_of_roles(source), self._headings
         if "names" in source and not source["has_header"]:
             unused = (*source["ignore"], source["target"])
             ids = [name for name in source["names"] if name not in unused][:2]
@@ -146,9 +160,9 @@ class RatingsEncoder(Encoder):
         return Match(union, np.concatenate(of_old[::order]), np.concatenate(of_new))
 
 
-def _users_and_items(X: ArrayLike, name: str) -> list[Array | pd.Series]:
+def users_and_items(X: ArrayLike, name: str) -> list[Array | pd.Series]:
     if sp.issparse(X) or np.ndim(X) != 2 or np.shape(X)[1] != 2 or np.shape(X)[0] == 0:
-        raise DataError(f"for factorization, {name} must have rows of two columns: user and item")
+        raise DataError(f"for this model, {name} must have rows of two columns: user and item")
     if isinstance(X, np.ndarray):
         return [X[:, 0], X[:, 1]]
     return [cells for _, cells in pd.DataFrame(X).items()]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from parsgd.engine.samples.batches import add_rows, pack, show_packed, write_packed
-from parsgd.engine.samples.task import FIRST, LIMIT, NEXT, Task
+from parsgd.engine.samples.task import LIMIT, NEXT, Task
 from parsgd.engine.samples.units import Visit
 from parsgd.engine.updates.writer import Writer
 from parsgd.kernels.compiler import Array, kernel, methods
@@ -52,13 +52,13 @@ def descend_in_batches(task: Task, batch: LocalBatch, batch_size: int) -> None:
         closes = end == feed.budget[LIMIT] or end % feed.sampler.size == 0
         while done < task.claimed():
             if rows == 0:
-                position = feed.marks[FIRST] + done
-                opening = Visit(task.row(done), position, feed.steps[done], np.int64(0))
+                opening = Visit(task.row(done), task.position(done), feed.steps[done], np.int64(0))
             count = task.claimed() - done
             if batch_size:
                 count = min(count, batch_size - rows)
             state, steps = task.state_at(opening, batch.updates[0]), feed.steps[done : done + count]
-            add_rows(task, task.unit, state, batch.sums, feed.rows[done:], steps, task.scratch)
+            first, listed = task.position(done), feed.rows[done:]
+            add_rows(task, task.unit, state, batch.sums, first, listed, steps, task.scratch)
             if task.delay:
                 burn(task.delay * count)
             done, rows = done + count, rows + count

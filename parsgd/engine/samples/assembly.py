@@ -21,6 +21,8 @@ from parsgd.engine.updates.scale import ScalePenalty
 from parsgd.engine.updates.state import RacedSums, State
 from parsgd.engine.updates.writer import AtomicWrites, CountedWrites, PlainWrites, writes_for
 from parsgd.kernels.compiler import Array
+from parsgd.kernels.draws import key_of_draws
+from parsgd.kernels.memory import aligned_zeros
 from parsgd.kernels.sampling import Sampler
 from parsgd.problem.compiled.coordinates import Coordinates
 from parsgd.problem.compiled.row_sums import RowSums
@@ -38,6 +40,7 @@ def _feed(job: Job, budget: Array, sampler: Sampler, block: int) -> Feed:
     return Feed(
         budget=budget,
         sampler=sampler,
+        draws=key_of_draws(job.seed, 0),
         curve=job.curve,
         total_rows=job.rows,
         stride=1,
@@ -66,7 +69,10 @@ def own_feed(job: Job, budget: Array, rank: int) -> Feed:
         sampler = Sampler.create(size, job.seed, rank, job.sampling, shards.rows_of(rank), span)
     active = job.plan.active_workers or job.workers
     pass_samples = job.rows * active // job.workers
-    return _feed(job, budget, sampler, BLOCK)._replace(stride=active, pass_samples=pass_samples)
+    feed = _feed(job, budget, sampler, BLOCK)
+    return feed._replace(
+        draws=key_of_draws(job.seed, rank), stride=active, pass_samples=pass_samples
+    )
 
 
 def _common_order(job: Job) -> Sampler:
@@ -112,7 +118,7 @@ def _task(
         else writes_for(job.rule, penalty, job.has_even_penalty),
         penalty=per_row(penalty, job.rows, job.usage),
         w=variables.w,
-        scratch=np.zeros(job.scratch_size, job.dtype),
+        scratch=aligned_zeros(job.scratch_size, job.dtype),
         feed=feed,
         probe=NoProbe(variables.running),
         reach=job.reach,

@@ -26,14 +26,19 @@ def add_rows(
     reader: Unit,
     state: State,
     sums: RowSums,
+    first: Index,
     rows: Array,
     steps: Array,
     scratch: Array,
 ) -> None:
-    """Add one row's gradient to `sums` for each of `steps`. `rows` goes on for FAR more."""
+    """Add one row's gradient to `sums` for each of `steps`.
+
+    `rows` goes on for FAR more. `first` is the position of its first in the run.
+    """
     for k in range(u64(steps.size)):
-        reader.fetch_after(task, rows, k)
+        reader.fetch_after(task, rows, first, k)
         visit = Visit(np.int64(rows[k]), 0, steps[k], 0)
+        reader.draw(task, visit.row, first + np.int64(k), scratch)
         reader.read(task, visit, 0, scratch)
         reader.show(task, state, visit.row, scratch)
         task.objective.write(sums, task.w, visit.row, scratch)
@@ -64,7 +69,7 @@ class _MiniBatch(_BatchFields, Unit):
         for k in range(u64(count)):
             self.steps[k] = visit.step
         state, steps = task.state_at(visit, visit.position), self.steps[:count]
-        add_rows(task, SingleRow(0), state, self.sums, self.rows, steps, self.row_scratch)
+        add_rows(task, SingleRow(0), state, self.sums, first, self.rows, steps, self.row_scratch)
 
 
 @methods

@@ -34,6 +34,7 @@ class Feed(NamedTuple):
 
     budget: Array  # NEXT and LIMIT; shared by asynchronous workers
     sampler: Sampler
+    draws: np.uint64  # the key of the visits' random numbers
     curve: Curve
     total_rows: int
     stride: int  # how many samples the whole run processes for each one drawn from this feed
@@ -123,7 +124,7 @@ class Task(NamedTuple):
 
     def fetch(self, k: Index) -> None:
         """Prefetch the data and weights of the rows that follow the k-th claimed row."""
-        self.unit.fetch_after(self, self.feed.rows, k)
+        self.unit.fetch_after(self, self.feed.rows, self.feed.marks[FIRST], k)
 
     def read(self, k: Index) -> Visit:
         """Read the weights for the k-th claimed row, and leave its slopes in the scratch."""
@@ -146,12 +147,17 @@ class Task(NamedTuple):
         """The number of the k-th claimed row."""
         return np.int64(self.feed.rows[u64(k)])
 
+    def position(self, k: Index) -> Index:
+        """The place of the k-th claimed row in the run."""
+        return self.feed.marks[FIRST] + np.int64(k)
+
     def read_into(self, k: Index, scratch: Array) -> Visit:
         """Like `read`, without the prefetch, and with a scratch array of the caller's."""
         if k & 31 == 31 and self.feed.is_shared:
             _refresh_late_steps(self.feed, self.penalty, k, self.workers)
-        position, step = self.feed.marks[FIRST] + k, self.feed.steps[u64(k)]
+        position, step = self.position(k), self.feed.steps[u64(k)]
         visit = Visit(self.row(k), position, step, self.probe.stamp())
+        self.unit.draw(self, visit.row, position, scratch)
         self.unit.read(self, visit, k, scratch)
         if self.delay:
             burn(self.delay)
@@ -159,6 +165,7 @@ class Task(NamedTuple):
 
     def weights_of(self, k: Index, listed: Coordinates) -> Index:
         """List the weights of the k-th claimed row in `listed.found`, and return how many."""
+        self.unit.draw(self, self.row(k), self.position(k), self.scratch)
         self.unit.write(self.objective, listed, self.w, self.row(k), self.scratch)
         return listed.take()
 

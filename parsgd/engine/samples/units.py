@@ -10,6 +10,7 @@ import numpy as np
 
 from parsgd.engine.updates.state import State
 from parsgd.kernels.compiler import Array, Index, Real, inline, methods, u64
+from parsgd.kernels.draws import Random, random_at
 from parsgd.models.base import Sink
 from parsgd.problem.compiled.coordinates import Coordinates
 from parsgd.problem.compiled.objective import Objective
@@ -27,8 +28,22 @@ class Visit(NamedTuple):
     stamp: Index
 
 
+@methods
+class Upcoming(NamedTuple):
+    """What a model's `fetch` receives as `cache` in training."""
+
+    state: State
+    random: Random  # the numbers that the upcoming visit will have
+
+    def fetch(self, w: Array, j: Index) -> None:
+        self.state.fetch(w, j)
+
+
 class Unit:
     """The defaults prefetch nothing, as suits a batch."""
+
+    def draw(self, task: Any, row: Index, position: Index, scratch: Array) -> None:
+        """Make the visit's random choices. This comes before a read, and before any listing."""
 
     def read(self, task: Any, visit: Visit, k: Index, scratch: Array) -> None:
         raise NotImplementedError
@@ -58,11 +73,17 @@ class Unit:
     def fetch_data(self, task: Any, far: Index, near: Index) -> None:
         """Prefetch where one row lies, and the features of another."""
 
-    def fetch_after(self, task: Any, rows: Array, k: Index) -> None:
-        """Prefetch the data and weights of the rows that follow the k-th."""
+    def fetch_after(self, task: Any, rows: Array, first: Index, k: Index) -> None:
+        """Prefetch the data and weights of the rows that follow the k-th.
+
+        `first` is the position of `rows[0]` in the run.
+        """
 
 
 class RowUnit(Unit):
+    def draw(self, task: Any, row: Index, position: Index, scratch: Array) -> None:
+        task.objective.draw(random_at(task.feed.draws, position), row, scratch)
+
     def show(self, task: Any, state: State, row: Index, scratch: Array) -> None:
         task.rule.begin_row(state, row, scratch[: task.objective.data.outputs])
 
@@ -72,11 +93,12 @@ class RowUnit(Unit):
     def fetch_data(self, task: Any, far: Index, near: Index) -> None:
         task.objective.fetch(far, near)
 
-    def fetch_after(self, task: Any, rows: Array, k: Index) -> None:
+    def fetch_after(self, task: Any, rows: Array, first: Index, k: Index) -> None:
         objective, k = task.objective, np.int64(k)
         objective.fetch(rows[u64(k + FAR)], rows[u64(k + NEAR)])
         task.state.fetch_row(rows[u64(k + NEAR)])
-        objective.model.fetch(objective.data, task.state, task.w, u64(rows[u64(k + WEIGHTS)]))
+        cache = Upcoming(task.state, random_at(task.feed.draws, first + k + WEIGHTS))
+        objective.model.fetch(objective.data, cache, task.w, u64(rows[u64(k + WEIGHTS)]))
 
 
 @inline
@@ -116,8 +138,11 @@ class WithWeightsAsRead(_RememberingFields, Unit):
     def fetch_data(self, task: Any, far: Index, near: Index) -> None:
         self.inner.fetch_data(task, far, near)
 
-    def fetch_after(self, task: Any, rows: Array, k: Index) -> None:
-        self.inner.fetch_after(task, rows, k)
+    def fetch_after(self, task: Any, rows: Array, first: Index, k: Index) -> None:
+        self.inner.fetch_after(task, rows, first, k)
+
+    def draw(self, task: Any, row: Index, position: Index, scratch: Array) -> None:
+        self.inner.draw(task, row, position, scratch[: self.start])
 
     def coordinates(self, objective: Objective, w: Array, row: Index, scratch: Array) -> Index:
         self.inner.write(objective, self.listed, w, row, scratch[: self.start])

@@ -104,6 +104,10 @@ class PerWeight(PenaltyForm):
     strength: Real
     inverse_counts: Table  # negative for the weights that have no penalty
 
+    def is_felt(self) -> bool:
+        """False if `proximal_step` is known to be a plain gradient step."""
+        return self.strength != 0
+
     def due(self, j: Index) -> Real:
         """The strength of the penalty that one row applies to coordinate j."""
         return self.strength * max(self.inverse_counts.at(j), like(self.strength, 0))

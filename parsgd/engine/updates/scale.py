@@ -64,6 +64,9 @@ class ScaledUpdate(NamedTuple):
 
     divisor: Real
 
+    def is_felt(self) -> bool:
+        return True
+
     def due(self, j: Index) -> Real:
         # The intercepts are one run from 0 on. For a feature, the compiler can drop this test.
         return like(self.divisor, 1) if j == 0 else self.divisor

@@ -6,10 +6,13 @@ from parsgd.engine.updates.penalty import ProximalStep
 from parsgd.engine.updates.state import State
 from parsgd.kernels.compiler import Array, Index, Real, inline, methods, u64
 from parsgd.kernels.intrinsics import compare_and_swap, exchange, like, load_acquire
-from parsgd.kernels.vectors import is_alike, shrink_and_add
+from parsgd.kernels.static import StaticInt
 from parsgd.models.base import Sink
 from parsgd.problem.penalty import Penalty
 from parsgd.rules import Rule
+from parsgd.vectors import load, store
+
+_SIXTEEN, _EIGHT, _FOUR, _TWO, _ONE = map(StaticInt, (16, 8, 4, 2, 1))
 
 
 class Writes:
@@ -97,19 +100,49 @@ class Writer(NamedTuple):
 
 
 @methods
+class _Run(NamedTuple):
+    """`w[first + k]` becomes `keep * (w[first + k] + factor * source[start + k])`."""
+
+    w: Array
+    first: Index
+    source: Array
+    start: Index
+    keep: Real
+    factor: Real
+
+    def move(self, k: Index, width: int) -> None:
+        old, gradient = (
+            load(self.w, self.first + k, width),
+            load(self.source, self.start + k, width),
+        )
+        store(self.w, self.first + k, self.keep * (old + self.factor * gradient))
+
+
+@methods
 class PlainWriter(Writer):
     """For plain SGD with plain stores and an even penalty, where a whole run is one operation."""
 
     def update_run(
         self, w: Array, first: Index, count: Index, scale: Real, source: Array, start: Index
     ) -> None:
-        if not is_alike(source, w):
-            self.update_each(w, first, count, scale, source, start)
-            return
-        due, change = self.penalty.due(u64(first)), self.step * like(w, scale)
-        update = self.penalty.proximal_step(u64(first), change, self.step, due, self.phase)
-        keep, change = update.as_affine()
-        shrink_and_add(w, first, count, keep, -change, source, start)
+        keep, change = like(w, 1), self.step * like(w, scale)
+        if self.penalty.is_felt():  # if not, a look-up and a division are saved
+            due = self.penalty.due(u64(first))
+            update = self.penalty.proximal_step(u64(first), change, self.step, due, self.phase)
+            keep, change = update.as_affine()
+        run = _Run(w, u64(first), source, u64(start), keep, -change)
+        # For a few dozen items, the checks of LLVM's own vectors would take longer than the work.
+        count = u64(count)
+        for k in range(u64(0), count & ~u64(15), u64(16)):
+            run.move(k, _SIXTEEN)
+        if count & u64(8):
+            run.move(count & ~u64(15), _EIGHT)
+        if count & u64(4):
+            run.move(count & ~u64(7), _FOUR)
+        if count & u64(2):
+            run.move(count & ~u64(3), _TWO)
+        if count & u64(1):
+            run.move(count & ~u64(1), _ONE)
 
 
 @methods

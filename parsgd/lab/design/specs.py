@@ -8,7 +8,7 @@ from typing import Any
 from parsgd import compressors, rules, schedules, strategies
 from parsgd.backends import MPI, Processes, Simulator
 from parsgd.errors import OptionError, one_of
-from parsgd.models import MLP, Factorization, Linear
+from parsgd.models import BPR, MLP, Factorization, Linear, SkipGram
 from parsgd.problem.shards import Dirichlet
 from parsgd.support.values import command_name
 
@@ -22,7 +22,7 @@ KINDS = {
     "rule": _named(*rules.BUILT_IN),
     "compress": _named(*compressors.BUILT_IN),
     "shards": _named(Dirichlet),
-    "model": _named(Linear, MLP, Factorization),
+    "model": _named(Linear, MLP, Factorization, BPR, SkipGram),
     "backend": _named(Processes, Simulator, MPI),
     "step": _named(*(getattr(schedules, n) for n in schedules.__all__ if n != "Schedule")),
 }

@@ -24,7 +24,7 @@ def validation_problem(problem: Problem) -> Problem:
     has_plain_l2 = not risk.model.part_units()  # else no number stands for the default penalty
     return Problem(
         problem.encoder.as_given(X),
-        y,
+        y if problem.encoder.has_targets else None,
         problem.risk.loss,
         problem.l2 if has_plain_l2 else None,
         problem.intercept,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from parsgd.kernels.compiler import Array, Index, Real, kernel, methods, u64
+from parsgd.kernels.draws import fixed_random
 from parsgd.kernels.faults import pointing_at_users_line
 from parsgd.models import Data
 from parsgd.problem.compiled.objective import Objective
@@ -91,6 +92,7 @@ class _Products(NamedTuple):
 @kernel
 def _score(model: Any, data: Data, w: Array, rows: Array, scratch: Array, out: Array) -> None:
     for k in range(u64(rows.size)):
+        model.draw(data, fixed_random(rows[k]), u64(rows[k]), scratch)
         model.forward(data, w, u64(rows[k]), scratch)
         for output in range(u64(data.outputs)):
             out[k, output] = scratch[output]

@@ -11,7 +11,7 @@ from parsgd.support.values import is_built_in
 @once_per_risk
 def has_linear_scores(risk: Risk) -> bool:
     """Whether the scores are linear in the weights, but for a constant. A user's model is tried."""
-    if not isinstance(risk, CompiledRisk):
+    if not isinstance(risk, CompiledRisk) or risk.model.draws():
         return False
     if is_built_in(type(risk.model)):  # the answer is known, which saves compiling the trial
         return risk.model.linear

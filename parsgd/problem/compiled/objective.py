@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from parsgd.kernels.compiler import Array, Index, Real, kernel, methods, u64
+from parsgd.kernels.draws import Random, fixed_random
 from parsgd.kernels.intrinsics import like, prefetch
 from parsgd.models.base import Data, Sink
 
@@ -23,12 +24,20 @@ class Objective(NamedTuple):
     def weight(self, i: Index) -> Real:
         return self.sample_weight[u64(i)] if self.sample_weight.size else like(self.y, 1)
 
+    def draw(self, random: Random, i: Index, scratch: Array) -> None:
+        self.model.draw(self.data, random, u64(i), scratch)
+
+    def draw_fixed(self, i: Index, scratch: Array) -> None:
+        """Outside training, a row always makes the same choices."""
+        self.draw(fixed_random(i), i, scratch)
+
     def score(self, w: Array, i: Index, scratch: Array) -> None:
         self.model.forward(self.data, w, u64(i), scratch)
         scratch[0] = self.offset + self.unit * scratch[0]
 
     def read(self, w: Array, i: Index, scratch: Array) -> None:
-        """Leave row i's slopes in the scratch."""
+        """Leave row i's slopes in the scratch, outside training."""
+        self.draw_fixed(i, scratch)
         self.score(w, i, scratch)
         self.differentiate(w, i, scratch, 0.0)
 
@@ -65,7 +74,7 @@ class Objective(NamedTuple):
 class Lookahead(NamedTuple):
     """What a model's `fetch` receives as `cache` in a pass that only reads the weights."""
 
-    unused: int
+    random: Random
 
     def fetch(self, w: Array, j: Index) -> None:
         prefetch(w, j)
@@ -81,7 +90,7 @@ def total_loss(
         count = min(u64(scores.size) // outputs, u64(last) - start)
         for k in range(count):
             ahead = min(start + k + u64(4), u64(last - 1))
-            objective.model.fetch(objective.data, Lookahead(0), w, ahead)
+            objective.model.fetch(objective.data, Lookahead(fixed_random(ahead)), w, ahead)
             objective.score(w, start + k, scratch)
             scores[k * outputs] = scratch[0]  # apart, since most models have no other
             for output in range(u64(1), outputs):
@@ -124,6 +133,7 @@ def write_score_gradients(
     """For each row, write the gradient of one of its scores. They take turns."""
     data = objective.data
     for k in range(rows.size):
+        objective.draw_fixed(rows[k], scratch)
         objective.score(w, rows[k], scratch)
         for output in range(data.outputs):
             scratch[output] = 1.0 if output == k % data.outputs else 0.0

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from parsgd.data.matrix import to_scipy
+from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.faults import pointing_at_users_line
 from parsgd.kernels.parts import pack
@@ -127,7 +129,12 @@ class CompiledRisk(RiskOnRows):
 
     def scores(self, w: Array, data: Data, count: int) -> Iterator[tuple[slice, Array]]:
         w = w.astype(np.float64)
-        return compiled_scores(self.model, self.dtype, data, w, count, float(self.offset))
+        model, offset = self.model, float(self.offset)
+        if model.draws() or model.has_tables():
+            if score := model.scorer_of_parts(self.parts(w), data):
+                X = to_scipy(data.X, count, data.features)[:, self.rows.renumbering]
+                return ((at, score(X[at]) + offset) for at in row_slices(count, self.scratch_size))
+        return compiled_scores(model, self.dtype, data, w, count, offset)
 
 
 def row_slices(rows: int, width: int) -> Iterator[slice]:
@@ -140,6 +147,11 @@ def compiled_scores(
     model: Model, dtype: Any, data: Data, w: Array, rows: int, offset: float
 ) -> Iterator[tuple[slice, Array]]:
     """Score prepared rows with the model's own kernel, a few at a time."""
+    if model.draws() or model.has_tables():
+        raise OptionError(
+            f"{type(model).__name__}.forward needs the draws or tables of training, so to predict "
+            "it needs the method `scorer_of_parts(self, parts, data)`"
+        )
     packed, scratch = pack(model, dtype), np.zeros(max(model.scratch_size(data), data.outputs))
     for block in row_slices(rows, data.outputs):
         out = np.empty((block.stop - block.start, data.outputs))

@@ -42,7 +42,9 @@ class CompiledRows(GradientSource):
 
     @functools.cached_property
     def longest_row(self) -> int:
-        """Finding out takes a pass over the data."""
+        """Unless the model states it, finding out takes a pass over the data."""
+        if stated := self.model.most_writes(self.objective.data):
+            return int(stated)
         return most_writes(self.objective, self.usage.counts.size, self.scratch_size)
 
     @property

@@ -22,6 +22,7 @@ def _last_unfilled(objective: Objective, w: Array, scratch: Array, was_nan: Arra
         for start in (np.nan, 0.0):
             for k in range(was_nan.size):
                 scratch[k] = start
+            objective.draw_fixed(i, scratch)
             objective.score(w, i, scratch)
             suspects = 0
             for k in range(was_nan.size):

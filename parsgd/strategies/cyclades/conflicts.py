@@ -102,6 +102,7 @@ class _DrawnRows(NamedTuple):
         pass
 
     def weights_of(self, k: Index, listed: Coordinates) -> Index:
+        self.objective.draw_fixed(self.rows[k], self.scratch)
         self.objective.write(listed, self.w, self.rows[k], self.scratch)
         return listed.take()
 
