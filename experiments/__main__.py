@@ -23,11 +23,12 @@ from experiments import (
     reviews,
     scaling,
     slow_links,
+    word_vectors,
 )
 from experiments.common import RESULTS, Setup, answer_of, be_quiet, process_pool, warm_up
 
 STUDIES = convergence, period, locking, scaling, many_workers, overlap, passes, communication
-FULL_STUDIES = network, slow_links
+FULL_STUDIES = network, slow_links, word_vectors
 SIDE_BY_SIDE = passes, communication  # they use only the reviews, and measure no real time
 METHOD = (
     "Unless an answer says otherwise, the problems are L2-penalised linear models without an "

@@ -17,8 +17,10 @@ from experiments.benchmarks import (
     networks,
     overheads,
     ratings,
+    recommendations,
     solvers,
     tables,
+    words,
 )
 from experiments.benchmarks.harness import FILES, Bench
 
@@ -37,6 +39,9 @@ BENCHMARKS = {
         solvers.weak_penalty,
         tables.raw_tables,
         ratings.factorization,
+        words.skip_gram,
+        recommendations.bpr,
+        recommendations.movielens,
         networks.networks,
         networks.gpt,
         networks.network_accuracy,
@@ -66,7 +71,7 @@ def main() -> None:
     parser.add_argument(
         "--generators",
         type=Path,
-        help="a script with your own text(), wide(), skewed() and dense()",
+        help="a script with your own text(), wide(), skewed(), dense() and interactions()",
     )
     parser.add_argument("--repeats", type=int, default=5)
     given = parser.parse_args()
