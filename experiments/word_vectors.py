@@ -10,6 +10,7 @@ import parsgd
 from experiments import reviews
 from experiments.common import RESULTS, Answer, Setup, figure, listing, process_pool
 from experiments.word_scores import CREDIT, SCORES, keyed_vectors, scores
+from parsgd.support.machine import available_memory
 
 # A merge passes over all 6.4 M weights, so those that merge after every few words are left out.
 LOCAL_STEPS = 20_000
@@ -23,6 +24,7 @@ STRATEGIES = {
     "Gossip": parsgd.Gossip("one-peer", LOCAL_STEPS),
 }
 COUNTS, EPOCHS, SERIAL_SEEDS, ALLOWED = (8, 32), 5, 3, 0.02
+BYTES_PER_RUN = 8 << 30  # each of 32 simulated workers has several copies of the weights
 
 
 @functools.cache
@@ -45,7 +47,8 @@ def study(setup: Setup) -> Answer | None:
         return None
     runs = [(name, workers, 0) for name in STRATEGIES for workers in COUNTS]
     runs += [("Sequential", 1, seed) for seed in range(SERIAL_SEEDS)]
-    with process_pool(len(runs)) as pool:
+    at_once = min(len(runs), max(1, available_memory() // BYTES_PER_RUN))
+    with process_pool(at_once) as pool:
         table = pd.DataFrame(pool.map(_train, *zip(*runs, strict=True)))
     table["quality"] = table[list(SCORES)].mean(axis=1)
     table.to_csv(setup.folder / "tables" / "word-vectors.csv", index=False, float_format="%.6g")
