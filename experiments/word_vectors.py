@@ -68,7 +68,8 @@ def study(setup: Setup) -> Answer | None:
         f"A strategy keeps the quality if the mean of its three scores is at most {ALLOWED} below "
         f"that of Sequential, whose {SERIAL_SEEDS} seeds show the spread. The others have one "
         "seed. Every run has its automatic step. Plain Synchronous chooses its own period, and the "
-        f"other round strategies merge after {LOCAL_STEPS:,} words. {CREDIT}"
+        f"other round strategies merge after {LOCAL_STEPS:,} words. For a sum over so many, the "
+        f"automatic step is tiny, since it must keep the commonest words stable. {CREDIT}"
     )
     return Answer(conclusion, "\n".join([*lines, "", note]), "word-vectors.png")
 
