@@ -106,7 +106,8 @@ class RatingRoles(Roles):
                 f"{file.path}, line {ids.index[0]} has headings where ids belong; keep one header"
             )
         for name, cells in ids.items():
-            if (is_gap := cells.isin(MISSING)).any() and all(map(is_number, set(cells[~is_gap]))):
+            is_gap = cells.isin(MISSING)
+            if is_gap.any() and not is_gap.all() and all(map(is_number, set(cells[~is_gap]))):
                 raise DataError(
                     f"{file.path}, line {is_gap.idxmax()}: column {name!r} has "
                     f"{cells[is_gap].iloc[0]!r} among numbers, so the id is missing; every row "
