@@ -5,12 +5,12 @@ import importlib.util
 from typing import Any
 
 import pandas as pd
+import psutil
 
 import parsgd
 from experiments import reviews
 from experiments.common import RESULTS, Answer, Setup, figure, listing, process_pool
 from experiments.word_scores import CREDIT, SCORES, keyed_vectors, scores
-from parsgd.support.machine import available_memory
 
 # A merge passes over all 6.4 M weights, so those that merge after every few words are left out.
 LOCAL_STEPS = 20_000
@@ -47,7 +47,7 @@ def study(setup: Setup) -> Answer | None:
         return None
     runs = [(name, workers, 0) for name in STRATEGIES for workers in COUNTS]
     runs += [("Sequential", 1, seed) for seed in range(SERIAL_SEEDS)]
-    at_once = min(len(runs), max(1, available_memory() // BYTES_PER_RUN))
+    at_once = min(len(runs), max(1, psutil.virtual_memory().available // BYTES_PER_RUN))
     with process_pool(at_once) as pool:
         table = pd.DataFrame(pool.map(_train, *zip(*runs, strict=True)))
     table["quality"] = table[list(SCORES)].mean(axis=1)
