@@ -30,8 +30,9 @@ def quality(model, result):
 @pytest.mark.parametrize("kind", FOR_ANY_MODEL, ids=lambda kind: kind.__name__)
 def test_every_strategy_finds_the_structure(model, kind):
     """Chance gives 0.14 or less."""
-    makes_few_updates = kind in (parsgd.GradientDescent, parsgd.FedBuff)
-    epochs = (30 if model == "skip-gram" else 60) * (8 if makes_few_updates else 1)
+    # These two make few updates in an epoch. GradientDescent makes one, and needs about 300.
+    longer = {parsgd.GradientDescent: 16, parsgd.FedBuff: 8}.get(kind, 1)
+    epochs = (30 if model == "skip-gram" else 60) * longer
     strategy = parsgd.Gossip(local_steps=100) if kind is parsgd.Gossip else kind()  # for speed
     workers = 4 if kind.parallel else 1
     result = parsgd.run(problem(model), strategy, workers, epochs, backend=parsgd.Simulator())
