@@ -60,6 +60,8 @@ def settled(facts: Facts, strategy: Strategy, plan: Plan) -> Plan:
         rule.check_use(
             Use(repr(strategy), has_many_writers=False, moves_result=False, has_l1=False)
         )
+    if plan.whole_shards and not (strategy.in_rounds and strategy.has_server):
+        raise OptionError("a plan's `whole_shards` is for a round strategy with a server")
     if plan.evaluated is not None:
         given = np.atleast_1d(plan.evaluated).tolist()
         ranks = {whole_number("an evaluated rank", r, 0, facts.workers - 1) for r in given}

@@ -153,7 +153,7 @@ class Job(Facts):
     @property
     def adapts_locally(self) -> bool:
         """Whether each worker's rule sets its steps by the gradients of that worker's rows."""
-        return self.rule.is_adaptive and not self.plan.exchanges_gradients
+        return self.rule.is_adaptive and self.strategy.trains_locally(self.plan)
 
     @property
     def deals_afresh(self) -> bool:

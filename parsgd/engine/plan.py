@@ -50,6 +50,7 @@ class Plan:
     exchanges_gradients: bool = False  # whether anyone calls `gradient` or `apply`
     active_workers: int | None = None  # how many train at a time, if not all of them
     waits_for_slowest: bool = False  # whether a server lets a slow worker count as often as others
+    whole_shards: bool = False  # whether a server's client takes as many steps as its rows need
     evaluated: Sequence[int] | None = None  # the workers whose mean weights checkpoints evaluate
     outer_rule: Rule | None = None  # the rule that `descend` applies
     # Given the job and a worker's task, this returns what `train` calls in place of SGD's loop.

@@ -49,6 +49,14 @@ class Strategy(Value):
         """Describe the strategy for one run, or raise `OptionError` if it does not suit that."""
         raise NotImplementedError
 
+    def known_limit(self, facts: Facts, plan: Plan) -> str:
+        """Why this run of several workers ends beside the optimum, and a remedy; or nothing."""
+        return ""
+
+    def trains_locally(self, plan: Plan) -> bool:
+        """Whether a worker's rule sees the gradients of that worker's rows alone."""
+        return not plan.exchanges_gradients
+
 
 def compressor_of(strategy: Strategy) -> Compressor | None:
     found = getattr(strategy, "compress", None)

@@ -52,7 +52,8 @@ class Gradient(np.ndarray):
 
     def weigh(self, factor: float) -> None:
         """Let each row count for so many."""
-        self[:-1] *= factor
+        if factor != 1:
+            self[:-1] *= factor
 
     def __getitem__(self, key: Any) -> Any:
         return np.asarray(self)[key]  # a part of a gradient is an ordinary array
@@ -123,7 +124,8 @@ class DenseGradient(Gradient):
         return self[self.weights :]
 
     def weigh(self, factor: float) -> None:
-        self.values *= factor
+        if factor != 1:
+            self.values *= factor
 
     def _holding(self, array: Array) -> Self:
         return self.of(array, self.weights)

@@ -41,6 +41,7 @@ class FedBuff(RoundStrategy):
         while order := await worker.receive(worker.server):
             start, (at, most) = order
             w[:] = start
+            worker.restart_rule()
             rows = await worker.train(worker.plan.local_steps, at, most=most)
             await worker.send(worker.server, (rows, worker.compress(w - start)))
 

@@ -1,3 +1,4 @@
+import dataclasses
 from collections.abc import AsyncIterator
 from typing import Any, ClassVar, NamedTuple
 
@@ -45,11 +46,13 @@ class Federated(RoundStrategy):
     """FedAvg: a sample of the clients takes local steps, and the server averages them by rows.
 
     Each worker is a client, and `clients` of them are drawn for each round. By default a round
-    is one pass over a client's rows. Each drawn client fails to report with probability `dropout`.
+    is one pass over a client's rows, with a new optimiser. Each drawn client fails to report with probability `dropout`.
     With `proximal` = μ, each local gradient gains μ·(w − w at the server), which is FedProx.
 
     The server takes minus the mean change as a gradient for `server_rule`, with `server_step`.
-    So `server_rule=Adam()` is FedAdam. The automatic step is 1, except for an adaptive rule.
+    So `server_rule=Adam()` is FedAdam. A step that is given stays constant. The automatic one is 1,
+    except for an adaptive rule: it then starts as large as the clients' first change, and follows
+    their schedule.
 
     McMahan et al. (2017); Li et al. (2020); Reddi et al. (2021).
     """
@@ -70,31 +73,47 @@ class Federated(RoundStrategy):
         w = worker.weights
         async for start, (steps, at, most) in orders(worker):
             w[:] = start
+            worker.restart_rule()
             rows = await worker.train(steps, at, most=most, proximal=self.proximal)
             await worker.send(worker.server, Reply.of(worker, rows, w - start))
 
     async def serve(self, server: Server) -> None:
         async for replies in rounds(server, self.dropout, lambda: server.weights):
-            self.step_server(server, self.merged(server, replies))
+            rows = sum(reply.rows for reply in replies.values())
+            self.step_server(server, self.merged(server, replies), rows)
 
     def merged(self, server: Server, replies: dict[int, Reply]) -> Array:
         weights = [reply.counted * server.importance_of(rank) for rank, reply in replies.items()]
         changes = (server.decompress(reply.change) for reply in replies.values())
         return self.merge.at_server(changes, weights)
 
-    def step_server(self, server: Server, change: Array) -> None:
-        rule, job = server.plan.outer_rule, server.job
+    def step_server(self, server: Server, change: Array, rows: int) -> None:
+        """`rows` were visited in this round."""
+        rule = server.plan.outer_rule
         assert rule is not None
         step = rule.own_step if self.server_step == "auto" else float(self.server_step)
-        if not rule.is_adaptive:
-            server.descend(-change, step or 1)
-            return
-        if step is None and "step" not in server.state and change.any():
-            # Such a rule moves each weight by about its step, so that starts as FedAvg's move does.
-            server.state["step"] = float(np.sqrt(np.mean(change[change != 0] ** 2)))
-        # It also ignores the size of the change, so it would not see the clients' steps fall.
-        share = job.step_at(server.samples) / job.curve.step
-        server.descend(-change, (step or server.state.get("step", 0)) * share)
+        if step is None:
+            step = _adaptive_step(server, change, rows) if rule.is_adaptive else 1.0
+        server.descend(-change, step)
+
+    def known_limit(self, facts: Facts, plan: Plan) -> str:
+        if plan.whole_shards:
+            return (
+                "a larger client takes more steps and also counts for more in the mean, so FedAvg "
+                "need not reach the optimum of all the rows; give `local_steps`, or use Scaffold"
+            )
+        lacks_some = self.dropout or plan.settings["clients"] < facts.workers
+        if lacks_some and facts.shards.ends is not None:
+            return (
+                "a small client counts for more than its share in a round that lacks the large "
+                "ones, so FedAvg need not reach the optimum of all the rows; Scaffold does"
+            )
+        return ""
+
+    def _makes_whole_passes(self, facts: Facts) -> bool:
+        """Whether uneven clients each take as many steps as their own rows need."""
+        is_uneven = facts.shards.ends is not None
+        return is_uneven and self.local_steps == "auto" and facts.compressor is None
 
     def corrects_steps(self, job: Facts) -> bool:
         return self.proximal > 0
@@ -106,7 +125,8 @@ class Federated(RoundStrategy):
         if self.corrects_steps(facts) and not isinstance(self.rule, SGD):
             raise OptionError(f"{self!r} corrects plain SGD steps, so it cannot use another rule")
         batch = min(self.batch_size, facts.rows)
-        one_pass = -(-facts.shards.visits(0) // batch)
+        shards = dataclasses.replace(facts.shards, are_whole=self._makes_whole_passes(facts))
+        one_pass = -(-max(map(shards.visits, range(facts.workers))) // batch)
         steps = periods.chosen(
             self.local_steps, periods.within_lag(one_pass, batch, facts, curvature)
         )
@@ -116,25 +136,47 @@ class Federated(RoundStrategy):
             batch_size=batch,
             local_steps=steps,
             active_workers=max(1, round(clients * (1 - self.dropout))),
+            whole_shards=shards.are_whole,
             outer_rule=self.server_rule or SGD(),
             settings={"clients": clients, "steps_per_epoch": one_pass},
         )
 
 
+def _adaptive_step(server: Server, change: Array, rows: int) -> float:
+    """Such a rule moves each weight by about its step, however small the clients' change is."""
+    clients_step = server.job.step_at(server.samples + rows // 2)
+    if "step_ratio" not in server.state and change.any() and clients_step:
+        typical = float(np.sqrt(np.mean(change[change != 0] ** 2)))
+        server.state["step_ratio"] = typical / clients_step
+    return server.state.get("step_ratio", 0.0) * clients_step
+
+
+def _grant(server: Server, clients: list[int]) -> tuple[int, list[tuple[int, int]]]:
+    """The rows of a round, and each client's steps and rows. The budget may cut the last short."""
+    settings, batch = server.settings, server.plan.batch_size
+    if server.plan.whole_shards:
+        ends = np.cumsum([0, *map(server.shard_rows, clients)]).tolist()
+        granted = server.grant(ends[-1])
+        each = np.diff([end * granted // (ends[-1] or 1) for end in ends]).tolist()
+        return granted, [(-(-rows // batch), rows) for rows in each]
+    granted = server.grant(len(clients) * settings["local_steps"] * batch)
+    rows, more = divmod(granted, len(clients) or 1)
+    rows_per_step = server.rows / server.workers / settings["steps_per_epoch"]
+    steps = int(np.ceil(granted / (len(clients) or 1) / rows_per_step - 1e-9))
+    steps = min(settings["local_steps"], steps)
+    return granted, [(steps, rows + (k < more)) for k in range(len(clients))]
+
+
 async def rounds(server: Server, dropout: float, model: Any) -> AsyncIterator[dict[int, Reply]]:
     """Send `model()` to each round's clients, and give their replies."""
-    rng, settings = server.generator(), server.settings
-    rows_per_step = server.rows / server.workers / settings["steps_per_epoch"]
+    rng, clients = server.generator(), server.settings["clients"]
     while not server.finished:
-        chosen = sorted(rng.choice(server.workers, settings["clients"], replace=False).tolist())
+        chosen = sorted(rng.choice(server.workers, clients, replace=False).tolist())
         absent = [rank for rank in chosen if dropout and rng.random() < dropout]
         present = [rank for rank in chosen if rank not in absent]
-        granted = server.grant(len(present) * settings["local_steps"] * server.plan.batch_size)
-        for k, rank in enumerate(present):
-            steps = int(np.ceil(granted / len(present) / rows_per_step - 1e-9))
-            most = granted // len(present) + (k < granted % len(present))
-            job = min(settings["local_steps"], steps), server.samples, most
-            await server.send(rank, (model(), job))
+        granted, jobs = _grant(server, present)
+        for rank, (steps, most) in zip(present, jobs, strict=True):
+            await server.send(rank, (model(), (steps, server.samples, most)))
         for rank in absent:
             await server.send(rank, (model(), None))
         for rank in absent:

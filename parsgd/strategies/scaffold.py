@@ -3,6 +3,7 @@ from typing import ClassVar
 import numpy as np
 
 from parsgd.engine.facts import Facts
+from parsgd.engine.plan import Plan
 from parsgd.engine.rounds.server import Server
 from parsgd.engine.rounds.worker import Worker
 from parsgd.strategies.federated import Federated, Reply, orders, rounds
@@ -41,9 +42,15 @@ class Scaffold(Federated):
                 reply.rows * server.importance_of(rank) for rank, reply in replies.items()
             )
             share = min(1.0, stood_for / (visited or 1))
-            self.step_server(server, share * self.merged(server, replies))
+            self.step_server(server, share * self.merged(server, replies), visited)
             for rank, reply in replies.items():
                 control[:] += server.shard_rows(rank) / server.rows * np.asarray(reply.more)
+
+    def known_limit(self, facts: Facts, plan: Plan) -> str:
+        return ""
+
+    def _makes_whole_passes(self, facts: Facts) -> bool:
+        return False  # in its paper, all clients take the same number of steps
 
     def corrects_steps(self, job: Facts) -> bool:
         return True

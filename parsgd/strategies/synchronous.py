@@ -31,6 +31,7 @@ class Synchronous(RoundStrategy):
         while not worker.finished:
             if worker.plan.exchanges_gradients:
                 gradient = await worker.gradient()
+                gradient.weigh(worker.importance)
                 worker.apply(await worker.sum(gradient, compressed=True))
             else:
                 await _MERGES[self.merge].round(worker, worker.plan.local_steps)

@@ -29,7 +29,7 @@ def known_limit(job: Job) -> str:
             f"each worker's {type(strategy.rule).__name__} adapts to that worker's own rows, so "
             "their mean need not reach the optimum of all the rows; SGD and Momentum do"
         )
-    return ""
+    return strategy.known_limit(job, job.plan)
 
 
 def capped_batch(job: Job) -> int | None:
@@ -40,7 +40,7 @@ def capped_batch(job: Job) -> int | None:
         return None
     # A server may grant any number of rows for a gradient. All other batches end with the shard.
     is_from_shard = strategy.in_rounds and (plan.trains or not strategy.has_server)
-    most = job.shards.visits(0) if is_from_shard else job.rows
+    most = max(map(job.shards.visits, range(job.workers))) if is_from_shard else job.rows
     return most if int(asked) > most else None
 
 

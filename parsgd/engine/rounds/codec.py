@@ -23,8 +23,8 @@ class Codec:
     def __init__(self, job: Job, rank: int) -> None:
         self.compressor, self._job = job.compressor, job
         self._rng: Any = self.compressor and np.random.default_rng([job.seed, rank, 3])
-        self._memories: dict[Any, Array] = {}
-        self._started: dict[tuple[Any, int], Any] = {}  # by an update's name and size
+        self._memories: dict[tuple[Any, int], Array] = {}  # by an update's name and size
+        self._started: dict[tuple[Any, int], Any] = {}  # likewise
         self._is_vetted = False
         self._idle = job.source.idle_weights  # they are no part of an update
 
@@ -57,19 +57,34 @@ class Codec:
                     "decode a message, any number of times"
                 )
         if self._remembers(worth):
-            self._memories[name] = (worth * (whole - self._decoded(message))).astype(whole.dtype)
+            self._remember(name, whole, self._decoded(message), worth)
         return message
 
-    def can_all_reduce(self, update: Array) -> bool:
-        return hasattr(self._own(None, _values(update).size), "all_reduce")
+    def can_all_reduce(self, update: Array, name: Any) -> bool:
+        return hasattr(self._own(name, _values(update).size), "all_reduce")
 
-    async def all_reduce(self, update: Array, worth: float, combine: Combine) -> Array:
+    async def all_reduce(self, update: Array, name: Any, worth: float, combine: Combine) -> Array:
         """The merged values, for a compressor whose messages can be added on their way."""
-        whole = self._with_memory(update, None, worth)
-        merged, sent = await self._own(None, whole.size).all_reduce(whole.copy(), combine)
+        whole = self._with_memory(update, name, worth)
+        merged, sent = await self._own(name, whole.size).all_reduce(whole.copy(), combine)
         if self._remembers(worth):
-            self._memories[None] = (worth * (whole - sent)).astype(whole.dtype)
+            self._remember(name, whole, sent, worth)
         return merged
+
+    def name_for(self, update: Array, name: Any, place_in_round: int) -> Any:
+        """An update with no name is known by its place among those of its round."""
+        if name is not None:
+            return name
+        size = _values(update).size
+        if size < self._job.size and self._remembers(1.0):  # parts may take turns at one place
+            raise OptionError(
+                f"this update has {size:,} of the {self._job.size:,} weights; give it a `name`, so "
+                "that error feedback can tell it from other parts"
+            )
+        return ("unnamed", place_in_round) if place_in_round else None
+
+    def _remember(self, name: Any, whole: Array, sent: Array, worth: float) -> None:
+        self._memories[name, whole.size] = (worth * (whole - sent)).astype(whole.dtype)
 
     def _own(self, name: Any, size: int) -> Any:
         if (name, size) not in self._started:
@@ -88,7 +103,7 @@ class Codec:
     def _with_memory(self, update: Array, name: Any, worth: float) -> Array:
         whole = _values(update).astype(self._job.dtype)
         if self._remembers(worth):
-            whole += self._memories.get(name, 0) / worth
+            whole += self._memories.get((name, whole.size), 0) / worth
         return whole
 
     def decompress(self, message: Any) -> Any:

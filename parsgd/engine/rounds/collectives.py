@@ -18,19 +18,20 @@ _REAL = np.dtype(np.float32), np.dtype(np.float64)
 class Collectives(Peer):
     @must_be_awaited
     async def average(
-        self, array: Array, weight: float = 1.0, *, compressed: bool = False
+        self, array: Array, weight: float = 1.0, *, compressed: bool = False, name: Any = None
     ) -> Array:
         """Replace `array`, in place, by the weighted mean of every worker's.
 
-        If it is `compressed`, the array must be an update, and goes through `compress`.
+        If it is `compressed`, the array must be an update, and goes through `compress` under
+        its `name`.
         """
-        await self._all_reduce(array, float(weight), True, compressed)
+        await self._all_reduce(array, float(weight), True, compressed, name)
         return array
 
     @must_be_awaited
-    async def sum(self, array: Any, *, compressed: bool = False) -> Array:
+    async def sum(self, array: Any, *, compressed: bool = False, name: Any = None) -> Array:
         """Replace `array`, in place, by the sum of every worker's."""
-        await self._all_reduce(array, 1.0, False, compressed)
+        await self._all_reduce(array, 1.0, False, compressed, name)
         return array
 
     @must_be_awaited
@@ -50,13 +51,17 @@ class Collectives(Peer):
             raise OptionError(f"the workers of a broadcast name different roots: {sorted(roots)}")
         return pickle.loads(payloads[root])[1]
 
+    def _before_collective(self, array: Array | None) -> None:
+        """`array` is what the collective is about to replace, if anything."""
+
     async def _gather(self, message: Any, counted: Any, combine: Any) -> Any:
+        self._before_collective(None)
         size = message_bytes(counted, self.weights.itemsize) if self.workers > 1 else 0
         self._count_exchange(size)
         payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
         return await self._comm.all_gather(self.rank, self.workers, payload, size, combine)
 
-    async def _reduce_compressed(self, array: Array, weight: float, mean: bool) -> None:
+    async def _reduce_compressed(self, array: Array, weight: float, mean: bool, name: Any) -> None:
         """Messages cannot be added on their way, so every worker gets them all."""
 
         def combine(payloads: list[bytes]) -> Array:
@@ -66,10 +71,10 @@ class Collectives(Peer):
             pairs = zip(shares, map(self.decompress, messages), strict=True)
             return np.asarray(sum(share * update for share, update in pairs))
 
-        message = self.compress(array)
+        message = self._compress(array, name)
         array[...] = (await self._gather((weight, message), message, combine)).reshape(array.shape)
 
-    async def _reduce_factors(self, array: Array, weight: float, mean: bool) -> None:
+    async def _reduce_factors(self, array: Array, weight: float, mean: bool, name: Any) -> None:
         """The compressor makes its own all-reduces. A gradient's tally travels along with them."""
         own_tally = tally = array.tally if isinstance(array, Gradient) else np.zeros(0)
 
@@ -84,21 +89,23 @@ class Collectives(Peer):
             *pieces, tally = np.split(joined, np.cumsum([part.size for part in parts]))
             return [piece.reshape(part.shape) for piece, part in zip(pieces, parts, strict=True)]
 
-        merged = await self._codec.all_reduce(array, self._begin_compressing(array), combine)
+        merged = await self._codec.all_reduce(array, name, self._begin_compressing(array), combine)
         if tally.size:
             tally[-1] = round(tally[-1])
             merged = self.job.source.gradient_of(merged, tally, self.rows)
         array[...] = merged.reshape(array.shape)
 
     def _all_reduce(
-        self, array: Array, weight: float, mean: bool, compressed: bool
+        self, array: Array, weight: float, mean: bool, compressed: bool, name: Any
     ) -> Awaitable[None]:
         if getattr(array, "dtype", None) not in _REAL or not array.flags.c_contiguous:
             raise OptionError("only contiguous float32 or float64 arrays can be averaged or summed")
+        self._before_collective(array)
         if compressed and self._codec.compressor:
-            if self._codec.can_all_reduce(array):
-                return self._reduce_factors(array, weight, mean)
-            return self._reduce_compressed(array, weight, mean)
+            name = self._name_of(array, name)
+            if self._codec.can_all_reduce(array, name):
+                return self._reduce_factors(array, weight, mean, name)
+            return self._reduce_compressed(array, weight, mean, name)
         size = message_bytes(array, self.weights.itemsize) if self.workers > 1 else 0
         self._count_exchange(size)
         return self._comm.all_reduce(np.asarray(array).ravel(), weight, mean, size)

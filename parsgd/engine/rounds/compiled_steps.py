@@ -1,5 +1,6 @@
 """The local steps of a compiled model, in the same kernels that per-sample strategies use."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -55,6 +56,18 @@ class CompiledSteps(LocalSteps):
             self._reduce_divisor = bound(resume_at, *scaled, later=(0,))
             self._fold_divisor = bound(fold_divisor, *scaled)
         return bound(descend, task)
+
+    def restart_rule(self) -> None:
+        super().restart_rule()
+        self._count_updates_from(self._restarted_at)
+
+    def _count_updates_from(self, first: int) -> None:
+        """A rule may ask how many updates it has made, and the loop is bound to that offset."""
+        if self._job.rule.is_plain or not self.loop or self._job.plan.local_loop:
+            return
+        task, *rest = self.loop.args
+        state = task.state._replace(earlier=self._job.resumed.updates - first)
+        self.loop = functools.partial(self.loop.func, task._replace(state=state), *rest)
 
     def _run(self, loop: Callable[[], None], rows: int) -> None:
         self._budget[NEXT], self._budget[LIMIT] = self.rows, self.rows + rows

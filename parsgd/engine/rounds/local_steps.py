@@ -28,6 +28,7 @@ class LocalSteps(abc.ABC):
         self._job, self.w = job, variables.w
         self.rows = 0  # visited so far
         self.updates = 0  # that the rule has made
+        self._restarted_at = 0  # how many of those were made before the rule last began afresh
         self.stalenesses = collections.Counter[int]()  # how many updates had each
         self._feed = own_feed(job, variables.budget, rank)
         # Unless the merge allows for an uneven shard, the local steps do.
@@ -67,6 +68,11 @@ class LocalSteps(abc.ABC):
 
     def rule_state(self) -> RuleState:
         return RuleState(np.array(self._state.slots), self._job.resumed.updates + self.updates)
+
+    def restart_rule(self) -> None:
+        for slot in self._state.slots:
+            slot[:] = 0
+        self._restarted_at = self.updates
 
     def burn_for(self, rows: int) -> None:
         """Spend any artificial cost of these rows' gradients."""

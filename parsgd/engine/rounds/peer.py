@@ -5,6 +5,8 @@ import pickle
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+import numpy as np
+
 from parsgd.engine.job import Job
 from parsgd.engine.rounds.codec import Codec
 from parsgd.engine.rounds.communicator import Communicator
@@ -58,6 +60,7 @@ class Peer:
         self._processes, self._idle_exchanges = job.processes, 0
         self._has_computed = rank < job.workers
         self._is_mid_round = False
+        self._unnamed = 0  # the updates with no name that it has compressed since it last computed
         self._run_samples = 0  # the server's count, which its messages carry along
 
     @property
@@ -80,16 +83,30 @@ class Peer:
     def compress(self, update: Array, name: Any = None) -> Any:
         """The message for a change of the weights or a gradient, by the strategy's `compress`.
 
-        Error feedback keeps one memory for each `name`. With no compressor this is the update.
+        Error feedback keeps one memory for each `name`. A part of the weights needs one. Whole
+        updates with no name are told apart by their order in a round. With no compressor, the
+        message is the update.
         """
         if self._codec.compressor is None:
             return update
+        return self._compress(update, self._name_of(update, name))
+
+    def _compress(self, update: Array, name: Any) -> Any:
         return self._codec.compress(update, name, self._begin_compressing(update))
+
+    def _name_of(self, update: Array, name: Any) -> Any:
+        place = self._unnamed
+        if name is None and self.rank < self.workers:
+            self._unnamed += 1
+        return self._codec.name_for(update, name, place)
+
+    def _note_computing(self) -> None:
+        self._has_computed, self._unnamed = True, 0
 
     def _begin_compressing(self, update: Array) -> float:
         """Charge for the arithmetic, and return the update's worth."""
         assert self._codec.compressor is not None
-        self.spend(self._codec.compressor.passes * self.weights.size)
+        self.spend(self._codec.compressor.passes * min(np.size(update), self.weights.size))
         if not isinstance(update, Gradient):
             return 1.0
         return self._step_per_row(update) * (update.rows / update.count if update.count else 1)

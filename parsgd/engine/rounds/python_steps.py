@@ -24,15 +24,24 @@ class PythonSteps(LocalSteps):
             rank, rule, job.penalty, self._batch_size, job.key_of(rank), w
         )
         self._mean, self._marks = np.zeros_like(w), np.zeros(source.marks, w.dtype)
-        self._optimizer = self._optimizer_for(self._state)
-        stale = self._state._replace(as_read=self._as_read)
-        self._for_sums = self._optimizer_for(stale) if self._as_read.size else self._optimizer
+        self._choose_optimizers()
         self._batch: list[Array] = []  # the rows of the gradient that is being gathered
         self._step = np.zeros(1)
         self._draw = bound(draw_rows, self._feed.sampler, later=(0, self._feed.rows))
         self._fill_step = bound(fill_steps, self._local_curve, job.rows, later=(0, 0, self._step))
         if self._correction:
             self._correct = bound(correct_all, self._correction, w, later=(0.0,))
+
+    def _choose_optimizers(self) -> None:
+        self._optimizer = self._optimizer_for(self._state)
+        stale = self._state._replace(as_read=self._as_read)
+        self._for_sums = self._optimizer_for(stale) if self._as_read.size else self._optimizer
+
+    def restart_rule(self) -> None:
+        super().restart_rule()
+        if self._learner.optimizer:
+            self._learner.restart_optimizer()
+            self._choose_optimizers()
 
     def _optimizer_for(self, state: State) -> Optimizer:
         job = self._job
@@ -49,7 +58,8 @@ class PythonSteps(LocalSteps):
             self._learner.clip_and_decay(w, gradient)
             if self._correction:
                 self._correct(step)
-            self._optimizer.step(w, gradient, marks, step, Moment(self.updates, epoch))
+            moment = Moment(self.updates - self._restarted_at, epoch)
+            self._optimizer.step(w, gradient, marks, step, moment)
             self.updates += 1
             self.stalenesses[0] += 1
         return counted

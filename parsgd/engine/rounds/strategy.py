@@ -6,6 +6,7 @@ from parsgd.engine.facts import Curvature, Facts
 from parsgd.engine.plan import Plan
 from parsgd.engine.rounds.worker import Worker
 from parsgd.engine.strategy import Strategy
+from parsgd.support.bytecode import names_reached
 
 
 class RoundStrategy(Strategy):
@@ -24,6 +25,12 @@ class RoundStrategy(Strategy):
     def corrects_steps(self, job: Facts) -> bool:
         """Whether `train` will be given a `shift` or a `proximal` term."""
         return False
+
+    def trains_locally(self, plan: Plan) -> bool:
+        """The default plan allows both kinds of work, so the strategy's own code has to tell."""
+        if plan.trains and plan.exchanges_gradients:
+            return "gradient" not in (names := names_reached(self, "work")) or "train" in names
+        return plan.trains
 
     def plan(self, facts: Facts, curvature: Curvature) -> Plan:
         batch = min(getattr(self, "batch_size", 1), facts.rows)

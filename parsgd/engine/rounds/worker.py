@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from parsgd.engine.job import Job
 from parsgd.engine.rounds.collectives import Collectives
 from parsgd.engine.rounds.communicator import PAUSED, Communicator, suspend
@@ -35,9 +37,13 @@ class Worker(Collectives):
         # What the losses of the last `train` were means over: its rows, unless the loss says.
         self.counted = 0.0
         self._batch_size, self._shard_size = job.plan.batch_size, job.shards.visits(rank)
-        self._steps_per_epoch = -(-job.shards.visits(0) // self._batch_size)
+        self._steps_per_epoch = -(-job.shards.pace(rank) // self._batch_size)
         self._steps, self._all_steps = 0, self._steps_for(job.samples)
         self._allowed = 0  # the steps that it is known to have before the next pause
+        # Its latest gradient, while that says which weights this worker's own rows hold, and its
+        # values as they were before any collective.
+        self._own_gradient: Gradient | None = None
+        self._own_values: Array | None = None
 
     @property
     def finished(self) -> bool:
@@ -83,7 +89,8 @@ class Worker(Collectives):
         """
         if steps is not None and steps < 0:
             raise OptionError(f"cannot train for {steps} steps")
-        before, self.counted, self._has_computed = self.samples, 0.0, True
+        before, self.counted = self.samples, 0.0
+        self._note_computing()
         self._local.begin_training(shift, proximal and real_number("proximal", proximal, least=0))
         await self._take_steps(steps, at, most)
         self._local.end_training()
@@ -118,13 +125,15 @@ class Worker(Collectives):
         else:
             self._comm.spend_on_rows(rows, rows)
             self._timed(self._local.add_to_gradient, rows)
-        self.samples, self._has_computed = self._local.rows, True
+        self.samples = self._local.rows
+        self._note_computing()
         if self.samples < before + rows:
             self._local.discard_gradient()
             return None
         gradient = self._timed(self._local.take_gradient)
-        if self.importance != 1:
+        if self.importance != 1 and not self.job.strategy.weighs_shards:
             gradient.weigh(self.importance)
+        self._own_gradient, self._own_values = gradient, None
         return gradient
 
     async def _rows_of_gradient(self, granted: int | None) -> int:
@@ -139,7 +148,22 @@ class Worker(Collectives):
 
         The step size is the one that the schedule gives for this worker's most recent batch.
         """
+        own, before = self._own_gradient, self._own_values
+        if own is gradient and before is not None and not np.array_equal(own.values, before):
+            # Its values are now those of other workers' rows too. With the penalty of its own
+            # rows, each worker would make another update.
+            gradient = self.job.source.gradient_of(own.values, own.tally, self.rows)
         self._apply(gradient, self._latest_sample(), read_at)
+
+    def _before_collective(self, array: Array | None) -> None:
+        if array is self._own_gradient:  # all of it is merged
+            self._own_gradient = None
+        elif self._own_gradient is not None and self._own_values is None and self.job.reads_rows:
+            self._own_values = self._own_gradient.values.copy()
+
+    def restart_rule(self) -> None:
+        """Give this worker a new optimiser, which has seen no gradient yet."""
+        self._local.restart_rule()
 
     @must_be_awaited
     async def sweep(self, work: Callable[[], Found]) -> Found:
@@ -147,14 +171,15 @@ class Worker(Collectives):
         await self._allowed_steps()
         self._steps += self._steps_per_epoch
         self._comm.spend_on_rows(self.shard_size, self._batch_size)
-        self.samples, self._has_computed = self.samples + self._shard_size, True
+        self.samples += self._shard_size
+        self._note_computing()
         self._timed(self._local.burn_for, self.shard_size)
         return self._timed(work)
 
     def calculate(self, work: Callable[[], Found], numbers: float) -> Found:
         """Return `work()`, which visits no row but computes on so many numbers."""
         self.spend(numbers)
-        self._has_computed = True
+        self._note_computing()
         return self._timed(work)
 
     def _timed(self, work: Callable[..., Found], *arguments: Any) -> Found:

@@ -70,8 +70,9 @@ def own_feed(job: Job, budget: Array, rank: int) -> Feed:
     active = job.plan.active_workers or job.workers
     pass_samples = job.rows * active // job.workers
     feed = _feed(job, budget, sampler, BLOCK)
+    stride = max(1, pass_samples // (size or 1)) if shards.are_whole else active
     return feed._replace(
-        draws=key_of_draws(job.seed, rank), stride=active, pass_samples=pass_samples
+        draws=key_of_draws(job.seed, rank), stride=stride, pass_samples=pass_samples
     )
 
 

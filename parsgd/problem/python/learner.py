@@ -42,7 +42,10 @@ class Learner:
         self._decayed = np.array([(at.start, at.stop) for at in decayed], np.uint64).reshape(-1, 2)
         if decayed:
             _decay(np.zeros_like(w[:1]), w, self._l2, self._decayed[:0])  # compile off the clock
-        self.optimizer = rule.own_optimizer(trainee, w)
+        self._rule, self.optimizer = rule, rule.own_optimizer(trainee, w)
+
+    def restart_optimizer(self) -> None:
+        self.optimizer = self._rule.own_optimizer(self._trainee, self._w)
 
     def gradient(self, w: Array, rows: Array, out: Array, marks: Array) -> float:
         """Put the mean gradient of these rows in `out`, and return what that mean is over."""

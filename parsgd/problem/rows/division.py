@@ -10,7 +10,7 @@ from parsgd.kernels.compiler import Array
 
 @dataclasses.dataclass(frozen=True)
 class Shards:
-    """All workers visit rows at the same rate, even where their shards differ in size."""
+    """All workers visit rows at one rate, whatever their shards' sizes, unless those `are_whole`."""
 
     rows: int
     workers: int
@@ -18,10 +18,17 @@ class Shards:
     order: Array = dataclasses.field(default_factory=lambda: np.zeros(0, np.uint32))
     ends: Array | None = None  # in `order`, if the shards differ in size
     can_deal: bool = True  # False if the user or MPI has tied the rows to their workers
+    are_whole: bool = False  # whether a worker's epoch is one pass over its shard, however long
 
     def visits(self, rank: int) -> int:
         """The rows that a worker visits in an epoch. With even shards, that is its whole shard."""
+        if self.are_whole and self.ends is not None:
+            return self.rows_of(rank).size
         return self.rows // self.workers + (rank < self.rows % self.workers)
+
+    def pace(self, rank: int) -> int:
+        """The visits for which a worker takes steps in an epoch. It may be one more than it has."""
+        return self.visits(rank if self.are_whole else 0)
 
     def start(self, rank: int) -> int:
         """The visits of all the workers before this one."""

@@ -19,7 +19,7 @@ class Graph(Protocol):
         """The other workers that take a share of this one."""
 
     def spectral_gap(self) -> float:
-        """1 − the factor by which a round shrinks the workers' disagreement, at worst."""
+        """1 − the factor by which a round shrinks the workers' disagreement in the long run."""
 
 
 class _Regular:
@@ -69,9 +69,9 @@ class _Given:
         return [other for other, row in enumerate(self._matrix) if row[rank] and other != rank]
 
     def spectral_gap(self) -> float:
-        return max(
-            0.0, 1 - float(np.linalg.norm(np.array(self._matrix) - 1 / len(self._matrix), 2))
-        )
+        # A matrix that is not symmetric may shrink nothing in one round, and all of it in two.
+        shrinkage = np.linalg.eigvals(np.array(self._matrix) - 1 / len(self._matrix))
+        return max(0.0, 1 - float(abs(shrinkage).max()))
 
 
 def as_mixing_matrix(given: Any) -> Numbers:
