@@ -2,6 +2,8 @@
 
 from . import (
     estimators as estimators,
+    faults as faults,
+    merges as merges,
     rules as rules,
     schedules as schedules,
     strategies as strategies,

@@ -22,7 +22,7 @@ LAYERS = [
     "training",
     "fitted",
     "strategies compressors backends",
-    "steps schedules merges",
+    "steps schedules merges faults",
     "engine",
     "problem",
     "models rules",

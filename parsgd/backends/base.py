@@ -79,7 +79,8 @@ def round_snapshot(job: Job, vectors: Array, merge: Callable[[], float]) -> Snap
     `vectors` has a row for each process. `merge` must put the mean into one more row, the last,
     and return the seconds that this took.
     """
-    disagreement = mean_squared_spread(vectors[job.plan.evaluated or slice(job.workers)])
+    is_all = len(job.evaluated) == job.workers  # a slice copies nothing
+    disagreement = mean_squared_spread(vectors[slice(job.workers) if is_all else job.evaluated])
     if job.evaluates_server or disagreement == 0:
         holder = job.workers if job.evaluates_server else job.evaluated[0]
         return Snapshot(vectors[holder, : job.size].copy(), disagreement)
@@ -94,6 +95,8 @@ class Session:
         forget_edited_kernels()
         self.samples = 0  # rows whose update has been applied
         self.computed = 0  # rows whose gradient was computed, including those never applied
+        self.missed = 0  # how many of `samples` nobody has visited, since workers were away
+        self.absent = frozenset[int]()  # the workers that are away now
         self.seconds = 0.0
         self.bytes = self.rounds = 0  # of communication so far
         self.effort = 0.0  # a simulator's repeatable estimate of the real seconds it has taken
@@ -107,7 +110,9 @@ class Session:
 
     def _count_rounds(self, job: Job, processes: Sequence[Progress]) -> None:
         """Bring the totals up to date, from each process of a round-based strategy."""
-        self.computed = sum(own.samples for own in processes[: job.workers])
+        self.missed = sum(own.missed for own in processes)
+        self.absent = frozenset(rank for rank, own in enumerate(processes) if not own.is_present)
+        self.computed = sum(own.samples for own in processes[: job.workers]) - self.missed
         in_charge = processes[job.workers :] or processes  # of the budget
         self.samples = sum(own.samples for own in in_charge)
         server = job.workers if job.strategy.has_server else None

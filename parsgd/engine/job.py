@@ -10,6 +10,7 @@ import numpy as np
 
 from parsgd.engine.facts import Facts
 from parsgd.engine.plan import Plan
+from parsgd.engine.rounds.faults import Fault
 from parsgd.engine.strategy import Strategy
 from parsgd.engine.updates.scale import MOST_GROWTH
 from parsgd.engine.updates.state import State
@@ -59,6 +60,8 @@ class Job(Facts):
     straggler: float = 0.0
     row_numbers: Array | None = None  # see `Plan.numbers_per_row`; all workers share them
     resumed: RuleState = RuleState()  # noqa: RUF009
+    faults: Fault | None = None
+    absent: frozenset[int] = frozenset()  # the workers that are away; see `without`
 
     @classmethod
     def create(cls, facts: Facts, **rest: Any) -> "Job":
@@ -162,9 +165,28 @@ class Job(Facts):
         return is_needed and self.workers > 1 and self.shards.can_deal
 
     @property
+    def liars(self) -> range:
+        """The workers that send wrong updates."""
+        count = self.faults.workers if self.faults and self.faults.lies else 0
+        return range(self.workers - count, self.workers)
+
+    def is_absent(self, rank: int, first: int, last: int) -> bool:
+        """Whether a worker misses the work between these two sample counts of the run."""
+        if self.faults is None or rank < self.workers - self.faults.workers:
+            return False
+        return bool(self.faults.is_absent(first / self.rows, last / self.rows))
+
+    def without(self, absent: frozenset[int]) -> "Job":
+        """The job as a checkpoint sees it while these workers are away."""
+        return dataclasses.replace(self, absent=absent) if absent else self
+
+    @functools.cached_property
     def evaluated(self) -> Sequence[int]:
         """The workers whose weights and buffers a checkpoint takes, unless it takes a server's."""
-        return self.plan.evaluated or range(self.workers)
+        ranks = self.plan.evaluated or range(self.workers)
+        if left_out := self.absent.union(self.liars):
+            return [rank for rank in ranks if rank not in left_out] or ranks
+        return ranks
 
     @property
     def evaluates_server(self) -> bool:
@@ -182,7 +204,7 @@ class Job(Facts):
 
     def share_of_mean(self, rank: int) -> float:
         """What a worker's weights count for, when a checkpoint needs the mean of all."""
-        if self.plan.evaluated is not None and rank not in self.plan.evaluated:
+        if rank not in self.evaluated:
             return 0.0
         importance = self.shards.importance(rank) if self.strategy.weighs_shards else 1
         return self.shards.visits(rank) * importance / self.rows

@@ -27,6 +27,7 @@ from parsgd.lab.results import Results
 from parsgd.lab.running import study_folder
 from parsgd.lab.running.cache import with_kept_calibration
 from parsgd.lab.running.runner import Runner
+from parsgd.merges import Merge
 from parsgd.problem.problem import Problem
 from parsgd.problem.shards import as_shards, is_one_per_row
 from parsgd.rules import Rule
@@ -56,6 +57,7 @@ def compare(
     local_steps: OneOrMany[int | str] | None = None,
     rule: OneOrMany[Rule | str] | None = None,
     compress: OneOrMany[Compressor | str | None] = None,
+    merge: OneOrMany[Merge | str] | None = None,
     target_gap: float = 1e-2,
     target_loss: float | None = None,
     optimum: float | None = None,
@@ -80,6 +82,7 @@ def compare(
         batch_size, local_steps: Values to try in each strategy that has this option, or "tune".
         rule: Update rules to try in each strategy.
         compress: Compressors to try in each strategy that sends updates. None in a list is none.
+        merge: Merges to try in each strategy that has one.
         target_gap: The relative gap at which the time to target is taken.
         target_loss: An objective to time the runs to instead. Where no optimum is known, the
             default is one that Sequential reaches with every seed.
@@ -92,7 +95,7 @@ def compare(
         out: A folder in which each run is stored as soon as it ends. Runs that are found there
             are not repeated. A complete study in it stays until this one is complete too.
         progress: Whether to show a progress bar, as for `run`.
-        options: Other keywords of `run`, such as `epochs` or `gradient_cost`. Each may be a list.
+        options: Other keywords of `run`, such as `epochs` or `faults`. Each may be a list.
     """
     if not isinstance(problem, Problem):
         raise OptionError(f"compare needs a parsgd.Problem, not a {type(problem).__name__}")
@@ -102,7 +105,8 @@ def compare(
         if batch_size is None and problem.risk.usual_batch > 1:
             batch_size = problem.risk.usual_batch
     options = _DEFAULT_OPTIONS | options | {"step": step}
-    arguments = dict(batch_size=batch_size, local_steps=local_steps, rule=rule, compress=compress)
+    arguments: dict[str, Any] = dict(batch_size=batch_size, local_steps=local_steps, rule=rule)
+    arguments |= dict(compress=compress, merge=merge)
     if "shards" in options:
         given = options["shards"]
         ways = [given] if is_one_per_row(given, problem) else listed("shards", given)

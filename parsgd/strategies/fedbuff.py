@@ -9,7 +9,8 @@ from parsgd.engine.rounds.compression import Compressor, check_compressor
 from parsgd.engine.rounds.server import Server
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
-from parsgd.merges import Mean, Merge
+from parsgd.merges import Merge
+from parsgd.merges.choice import as_merge, limit_of, merge_for, merge_without_sum
 from parsgd.rules import SGD
 from parsgd.steps import merging
 from parsgd.strategies.serving import dismiss
@@ -32,8 +33,8 @@ class FedBuff(RoundStrategy):
     batch_size: int = argument(whole_or("tune"), default=1)
     server_step: float = argument(real(above=0), default=1, kw_only=True)
     compress: Compressor | None = argument(check_compressor, default=None, kw_only=True)
+    merge: str | Merge = argument(merge_without_sum, default="average", kw_only=True)
 
-    merge: ClassVar[Merge] = Mean()
     command: ClassVar[str] = "fedbuff"
 
     async def work(self, worker: Worker) -> None:
@@ -55,6 +56,8 @@ class FedBuff(RoundStrategy):
         while True:
             version, idle = state.setdefault("version", 0), np.flatnonzero(granted == 0)
             for rank in idle[np.argsort(-last_seen[idle], kind="stable")].tolist():
+                if not server.is_present(rank):
+                    continue
                 if not (
                     rows := server.grant(server.settings["local_steps"] * server.plan.batch_size)
                 ):
@@ -63,7 +66,7 @@ class FedBuff(RoundStrategy):
                 await server.send(rank, (server.weights, (arrived, rows)))
             if granted.any():
                 rank, (rows, change) = await server.receive_any()
-                changes.append(change)
+                changes.append((rank, change))
                 stalenesses.append(version - int(read_at[rank]))
                 server.give_back(int(granted[rank]) - rows)
                 granted[rank], last_seen[rank], arrived = 0, last_seen.max() + 1, arrived + rows
@@ -79,12 +82,17 @@ class FedBuff(RoundStrategy):
     def _step_server(self, server: Server, changes: list[Any], stalenesses: list[int]) -> None:
         damped = (
             server.decompress(change) / math.sqrt(1 + staleness)
-            for change, staleness in zip(changes, stalenesses, strict=True)
+            for (_, change), staleness in zip(changes, stalenesses, strict=True)
         )
-        mean = self.merge.at_server(damped, [1] * len(changes))
+        ranks = [rank for rank, _ in changes]
+        mean = as_merge(self.merge).at_server(server, ranks, damped, [1] * len(changes))
         server.descend(-mean, self.server_step * len(changes) / self.buffer)
 
+    def known_limit(self, facts: Facts, plan: Plan) -> str:
+        return limit_of(self.merge, facts)
+
     def plan(self, facts: Facts, curvature: Curvature) -> Plan:
+        merge_for(self.merge, self.buffer)
         batch = min(self.batch_size, facts.rows)
         steps, step = merging.for_buffering(self.local_steps, batch, self.buffer, facts, curvature)
         held = min(self.buffer, facts.samples) * facts.dtype.itemsize

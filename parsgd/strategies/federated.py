@@ -12,7 +12,8 @@ from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
-from parsgd.merges import Mean, Merge
+from parsgd.merges import Merge
+from parsgd.merges.choice import as_merge, limit_of, merge_for, merge_without_sum
 from parsgd.rules import SGD, Rule
 from parsgd.steps import merging, periods
 from parsgd.strategies.serving import dismiss
@@ -46,8 +47,9 @@ class Federated(RoundStrategy):
     """FedAvg: a sample of the clients takes local steps, and the server averages them by rows.
 
     Each worker is a client, and `clients` of them are drawn for each round. By default a round
-    is one pass over a client's rows, with a new optimiser. Each drawn client fails to report with probability `dropout`.
-    With `proximal` = μ, each local gradient gains μ·(w − w at the server), which is FedProx.
+    is one pass over a client's rows, with a new optimiser. Each drawn client fails to report with
+    probability `dropout`. With `proximal` = μ, each local gradient gains μ·(w − w at the server),
+    which is FedProx.
 
     The server takes minus the mean change as a gradient for `server_rule`, with `server_step`.
     So `server_rule=Adam()` is FedAdam. A step that is given stays constant. The automatic one is 1,
@@ -65,8 +67,8 @@ class Federated(RoundStrategy):
     server_rule: Rule | None = argument(_server_rule, default=None, kw_only=True)
     server_step: float | str = argument(real_or("auto", above=0), default="auto", kw_only=True)
     dropout: float = argument(real(least=0, below=1), default=0, kw_only=True)
+    merge: str | Merge = argument(merge_without_sum, default="average", kw_only=True)
 
-    merge: ClassVar[Merge] = Mean()
     weighs_shards: ClassVar[bool] = True
 
     async def work(self, worker: Worker) -> None:
@@ -85,7 +87,7 @@ class Federated(RoundStrategy):
     def merged(self, server: Server, replies: dict[int, Reply]) -> Array:
         weights = [reply.counted * server.importance_of(rank) for rank, reply in replies.items()]
         changes = (server.decompress(reply.change) for reply in replies.values())
-        return self.merge.at_server(changes, weights)
+        return as_merge(self.merge).at_server(server, list(replies), changes, weights)
 
     def step_server(self, server: Server, change: Array, rows: int) -> None:
         """`rows` were visited in this round."""
@@ -97,6 +99,8 @@ class Federated(RoundStrategy):
         server.descend(-change, step)
 
     def known_limit(self, facts: Facts, plan: Plan) -> str:
+        if limit := limit_of(self.merge, facts):
+            return limit
         if plan.whole_shards:
             return (
                 "a larger client takes more steps and also counts for more in the mean, so FedAvg "
@@ -130,7 +134,8 @@ class Federated(RoundStrategy):
         steps = periods.chosen(
             self.local_steps, periods.within_lag(one_pass, batch, facts, curvature)
         )
-        steps, step = merging.for_averaging(steps, batch, clients, facts, curvature)
+        averaged = merge_for(self.merge, clients).averaged(clients)
+        steps, step = merging.for_averaging(steps, batch, averaged, facts, curvature)
         return Plan(
             step=step / (1 + step * self.proximal),  # the proximal term adds to the curvature
             batch_size=batch,
@@ -172,6 +177,7 @@ async def rounds(server: Server, dropout: float, model: Any) -> AsyncIterator[di
     rng, clients = server.generator(), server.settings["clients"]
     while not server.finished:
         chosen = sorted(rng.choice(server.workers, clients, replace=False).tolist())
+        chosen = [rank for rank in chosen if server.is_present(rank)]
         absent = [rank for rank in chosen if dropout and rng.random() < dropout]
         present = [rank for rank in chosen if rank not in absent]
         granted, jobs = _grant(server, present)

@@ -9,7 +9,8 @@ from parsgd.engine.rounds.worker import Worker
 from parsgd.engine.updates.state import State
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Index, Real
-from parsgd.merges import Mean, Merge
+from parsgd.merges import Merge
+from parsgd.merges.choice import as_merge, limit_of, merge_for, merge_without_sum
 from parsgd.rules import Rule
 from parsgd.steps import periods
 from parsgd.support.arguments import argument, real, whole_or
@@ -41,24 +42,28 @@ class OuterMomentum(RoundStrategy):
     momentum: float = argument(real(least=0, below=1), default=0.5)
     outer_step: float = argument(real(above=0), default=1.0)
     compress: Compressor | None = argument(check_compressor, default=None, kw_only=True)
+    merge: str | Merge = argument(merge_without_sum, default="average", kw_only=True)
 
-    merge: ClassVar[Merge] = Mean()
     weighs_shards: ClassVar[bool] = True
 
     async def work(self, worker: Worker) -> None:
-        w = worker.weights
+        w, merge = worker.weights, as_merge(self.merge)
         while not worker.finished:
             snapshot = w.copy()
             await worker.train(worker.plan.local_steps)
-            change = await self.merge.of_workers(worker, w - snapshot)
+            change = await merge.of_changes(worker, w - snapshot)
             w[:] = snapshot
             worker.descend(-change, self.outer_step)
+
+    def known_limit(self, facts: Facts, plan: Plan) -> str:
+        return limit_of(self.merge, facts)
 
     def plan(self, facts: Facts, curvature: Curvature) -> Plan:
         if self.rule.remembers_rows:
             raise OptionError(
                 f"{self.rule!r} needs single rows written to one vector, and no outer step"
             )
+        merge_for(self.merge, facts.workers)
         batch = min(self.batch_size, facts.rows)
         steps = periods.within_lag(periods.affordable_steps(facts, batch), batch, facts, curvature)
         steps, curvature = periods.chosen(self.local_steps, steps), curvature.in_batches_of(batch)

@@ -6,6 +6,7 @@ from parsgd.engine.facts import Facts
 from parsgd.engine.plan import Plan
 from parsgd.engine.rounds.server import Server
 from parsgd.engine.rounds.worker import Worker
+from parsgd.merges.choice import limit_of
 from parsgd.strategies.federated import Federated, Reply, orders, rounds
 
 
@@ -47,7 +48,7 @@ class Scaffold(Federated):
                 control[:] += server.shard_rows(rank) / server.rows * np.asarray(reply.more)
 
     def known_limit(self, facts: Facts, plan: Plan) -> str:
-        return ""
+        return limit_of(self.merge, facts)
 
     def _makes_whole_passes(self, facts: Facts) -> bool:
         return False  # in its paper, all clients take the same number of steps

@@ -5,47 +5,52 @@ from parsgd.engine.plan import Plan
 from parsgd.engine.rounds.compression import Compressor, check_compressor
 from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
-from parsgd.merges import Mean, Sum
+from parsgd.merges import Merge, Sum
+from parsgd.merges.choice import any_merge, as_merge, limit_of, merge_for
 from parsgd.steps import merging
-from parsgd.support.arguments import argument, choice, whole_or
-
-_MERGES = {"average": Mean(), "sum": Sum()}
+from parsgd.support.arguments import argument, whole_or
 
 
 class Synchronous(RoundStrategy):
     """Snapshot and merge: local steps on a private copy, then a barrier and a merge.
 
-    "average" weighs each copy by the rows that it saw; "sum" adds up the workers' changes.
+    "average" weighs each copy by the rows that it saw; "sum" adds up the workers' changes; and
+    `parsgd.merges` has robust merges.
+
     One local step is synchronous mini-batch SGD. With `local_steps="all"` there is one merge,
     at the end: the one-shot averaging of Zinkevich, Weimer, Smola and Li (2010).
     """
 
     local_steps: int | str = argument(whole_or("auto", "all", "tune"), default="auto")
     batch_size: int = argument(whole_or("tune"), default=1)
-    merge: str = argument(choice(*_MERGES), default="average")
+    merge: str | Merge = argument(any_merge, default="average")
     compress: Compressor | None = argument(check_compressor, default=None, kw_only=True)
 
     weighs_shards: ClassVar[bool] = True
 
     async def work(self, worker: Worker) -> None:
+        merge = as_merge(self.merge)
         while not worker.finished:
             if worker.plan.exchanges_gradients:
                 gradient = await worker.gradient()
-                gradient.weigh(worker.importance)
-                worker.apply(await worker.sum(gradient, compressed=True))
+                assert gradient is not None
+                worker.apply(await merge.of_gradients(worker, gradient))
             else:
-                await _MERGES[self.merge].round(worker, worker.plan.local_steps)
+                await merge.round(worker, worker.plan.local_steps)
+
+    def known_limit(self, facts: Facts, plan: Plan) -> str:
+        return limit_of(self.merge, facts)
 
     def plan(self, facts: Facts, curvature: Curvature) -> Plan:
         batch, workers = min(self.batch_size, facts.rows), facts.workers
         steps = facts.samples if self.local_steps == "all" else self.local_steps
-        if self.merge == "sum":
+        if isinstance(merge := merge_for(self.merge, workers), Sum):
             steps, step = merging.for_summing(steps, batch, facts, curvature)
             return Plan(step, batch, local_steps=steps)
-        steps, step = merging.for_averaging(steps, batch, workers, facts, curvature)
+        steps, step = merging.for_averaging(steps, batch, merge.averaged(workers), facts, curvature)
         if steps > 1 or workers == 1:
             return Plan(step, batch, local_steps=steps)
         # Summing gradients instead of averaging weights makes one local step exactly one
         # mini-batch update, whatever the rule.
-        step = merging.step_of_one_batch(batch, workers, facts, curvature)
+        step = merging.step_of_one_batch(batch, merge.averaged(workers), facts, curvature)
         return Plan(step, batch, workers, local_steps=1, trains=False, exchanges_gradients=True)

@@ -176,6 +176,13 @@ def _check_combination(
         raise OptionError('only ratings can be visited in "blocks"')
     if options.sampling == "blocks" and options.shards != "random":
         raise OptionError('ratings in "blocks" can have only random shards')
+    if options.faults and not (strategy.in_rounds and hasattr(strategy, "merge")):
+        raise OptionError(
+            f"faults reach a run through its strategy's `merge`, and {strategy!r} has none; use "
+            "Synchronous, OuterMomentum, DiLoCo, Federated, Scaffold or FedBuff"
+        )
+    if options.faults and options.faults.workers >= workers:
+        raise OptionError(f"{options.faults!r} leaves no sound worker among the run's {workers}")
     check_state_use(strategy.rule, problem.dtype)
 
 
@@ -248,4 +255,5 @@ def _job(
         diagnose=bool(options.diagnose),
         gradient_cost=float(options.gradient_cost),
         straggler=float(options.straggler),
+        faults=options.faults,
     )

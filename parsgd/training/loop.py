@@ -204,7 +204,9 @@ class TrainingLoop:
         snapshot = self.session.snapshot()
         if not self._job.source.keeps_state:
             return snapshot
-        state = merged_state(self._job, self.session.model_states(self._job))
+        state = merged_state(
+            self._job.without(self.session.absent), self.session.model_states(self._job)
+        )
         self._problem.risk.carry(state.buffers)
         if state.to_evaluation is None:
             return snapshot

@@ -9,7 +9,7 @@ file and its treatment in a study all follow from its declaration. To add an opt
 
 from typing import Any
 
-from parsgd.errors import flag, one_of, real_number
+from parsgd.errors import OptionError, flag, one_of, real_number
 from parsgd.support.arguments import argument, arguments_of, choice, real, whole
 from parsgd.support.values import Value
 
@@ -29,6 +29,13 @@ def _shards(name: str, value: object) -> None:
 
     if not isinstance(value, Dirichlet | NamedShards):
         one_of(name, value, EVEN)
+
+
+def _faults(name: str, value: object) -> None:
+    from parsgd.engine.rounds.faults import Fault
+
+    if not isinstance(value, Fault):
+        raise OptionError(f"{name} must be one such as parsgd.faults.SignFlip(3), not {value!r}")
 
 
 def _sampling(name: str, value: object) -> None:
@@ -133,6 +140,14 @@ class Options(Value):
         help="Add this many seconds to every gradient of the last worker.",
         applies_to="parallel",  # a slowed baseline would flatter every speed-up
     )
+    faults: Any = argument(
+        _faults,
+        default=None,
+        kind=str,
+        help="What goes wrong with the last few workers: one of `parsgd.faults`, which the command "
+        "line writes as in sign-flip:3 or crash:workers=2,at=5. The strategy must have a `merge`.",
+        applies_to="parallel",
+    )
     gradient_norm: bool = argument(
         flag, default=False, help="Add the norm of the full gradient to the history."
     )
@@ -160,9 +175,9 @@ class Options(Value):
 
     @property
     def leaves_epochs_open(self) -> bool:
-        """False if the user has set the run's epochs, or has made them dear."""
+        """False if the user has set the epochs, has made them dear, or studies faults."""
         is_dear = self.gradient_cost or self.straggler or self.average_from is not None
-        return self.epochs is None and not is_dear
+        return self.epochs is None and not is_dear and self.faults is None
 
     @property
     def leaves_length_open(self) -> bool:
@@ -187,6 +202,7 @@ class Options(Value):
         """The options as a result stores them, with the step as text."""
         values = {name: getattr(self, name) for name in DECLARATIONS}
         values["shards"] = self.shards if isinstance(self.shards, str) else repr(self.shards)
+        values["faults"] = self.faults and repr(self.faults)
         return values | {"step": step_in_words(self.step)}
 
 

@@ -100,7 +100,7 @@ class Recorder:
         """Add a checkpoint at `seconds` on the run's clock, plus any merge that its model needs."""
         problem, earlier, w, merge = self._problem, self._earlier, snapshot.weights, snapshot.merge
         self.totals = totals = Totals(
-            earlier.samples + session.samples,
+            earlier.samples + session.samples - session.missed,
             earlier.computed + session.computed,
             # A merge that was timed as slow must not put this point after the next one.
             max(earlier.seconds + seconds + merge.seconds, self.totals.seconds),

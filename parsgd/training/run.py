@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from parsgd.backends import Backend, Processes
+from parsgd.engine.rounds.faults import Fault
 from parsgd.engine.strategy import Strategy
 from parsgd.errors import OptionError, ParsgdWarning, flag
 from parsgd.problem.problem import Problem
@@ -42,6 +43,7 @@ def run(
     average_from: float | None = None,
     gradient_cost: float = 0.0,
     straggler: float = 0.0,
+    faults: Fault | None = None,
     gradient_norm: bool = False,
     diagnose: bool = False,
     callback: Callable[[Checkpoint], Any] | None = None,

@@ -157,3 +157,15 @@ def test_the_names_of_compressors_shards_and_federated_methods(command):
     output = command(f"run {common} --strategy synchronous --rule adam --compress quantize:4")[1]
     assert json.loads(output)["strategy"] == "Synchronous(rule=Adam(), compress=Quantize(bits=4))"
     assert "nothing to compress" in command("run train --compress top-k:0.1")[2]
+
+
+@pytest.mark.slow
+def test_merges_and_faults_have_names(command):
+    common = "train --backend simulator --workers 7 --epochs 2"
+    status, out, _ = command(f"run {common} --merge bucketed:merge=krum(1),size=2 --faults mimic:2")
+    assert not status and "Bucketed(merge=Krum(bad=1), size=2)" in out
+    lists = "--merge average,trimmed-mean:2 --faults none,crash:workers=2,at=1"
+    status, out, _ = command(
+        f"compare {common} --strategy synchronous {lists} --step auto --seeds 1"
+    )
+    assert not status and out.count("Crash(workers=2, at=1)") >= 2

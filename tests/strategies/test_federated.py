@@ -107,3 +107,74 @@ def test_a_tiny_client_does_not_throw_scaffold_off():
         result = run(given, Scaffold(1), seed=seed, shards=names, backend=Simulator())
         assert result.history["objective"].idxmax() == 0
         assert relative_gap(result, parsgd.optimum(given).objective) < 0.01
+
+
+def test_a_default_round_is_one_pass_over_each_clients_own_rows():
+    oracle = Oracle(*arrays(sparse=False))
+    own, server = [np.flatnonzero(rank == NAMES) for rank in range(3)], oracle.zeros
+    for epoch in range(3):
+        ends = []
+        for rank, shard in enumerate(own):
+            w, rows = server, shard[order(shard.size, 3, stream=rank)[epoch]]
+            for batch in np.split(rows, range(4, rows.size, 4)):
+                w = oracle.step(w, batch, 0.1)
+            ends.append(w)
+        server = np.average(ends, 0, np.bincount(NAMES))
+    options = {"shards": NAMES, "backend": Simulator()}
+    with pytest.warns(parsgd.ParsgdWarning, match="a larger client takes more steps"):
+        result = run(problem(sparse=False), Federated(batch_size=4), 3, 3, 0.1, **options)
+    assert_allclose(vector(result), server, atol=1e-13)
+    assert result.history["rounds"].iloc[-1] == 3
+
+
+@pytest.mark.parametrize("strategy", [Federated(2, 5), Federated("all", 5, dropout=0.3)], ids=repr)
+def test_missing_clients_of_other_sizes_are_a_known_limit(strategy):
+    with pytest.warns(parsgd.ParsgdWarning, match="a small client counts for more"):
+        run(problem(), strategy, 3, 2, 0.1, shards=NAMES, backend=Simulator())
+    assert not run(problem(), strategy, 3, 2, 0.1, backend=Simulator()).message
+
+
+def test_a_given_server_step_is_constant_whatever_the_clients_schedule():
+    given = parsgd.Problem(np.ones((8, 1)), np.full(8, 50.0), "squared", 0, False, dtype="float64")
+    strategy = Federated("all", 1, 8, server_rule=parsgd.Adam(0.9, 0.99, 1e-3), server_step=0.1)
+    result = run(given, strategy, 1, 40, parsgd.schedules.Quadratic(0.5), backend=Simulator())
+    w = m = v = 0.0
+    for t in range(1, 41):
+        change = 0.5 * (1 - (t - 1) / 40) ** 2 * (w - 50)
+        m, v = 0.9 * m + 0.1 * change, 0.99 * v + 0.01 * change**2
+        w -= 0.1 * m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.99**t)) + 1e-3)
+    assert_allclose(result.weights, [w], rtol=1e-9)
+
+
+def test_the_automatic_server_step_does_not_keep_the_smallness_of_a_warm_up():
+    def gap(step):
+        strategy = Federated("all", 5, server_rule=parsgd.Adam())
+        result = run(problem(), strategy, 3, 20, step, backend=Simulator())
+        return relative_gap(result, parsgd.optimum(problem()).objective)
+
+    assert gap(lambda t: 0.1 * min(1, 1e-3 + t**4 / 16) * (1 - t / 20)) < 0.05
+
+
+class FirstStepOnly(parsgd.Rule):
+    def direction(self, state, j, gradient):
+        return gradient, 1 if state.updates() == 0 else 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("batch", [1, 4])
+@pytest.mark.parametrize("rule", [parsgd.Momentum(0.9), FirstStepOnly()], ids=repr)
+@pytest.mark.parametrize("kind", [Federated, parsgd.FedBuff])
+def test_a_client_starts_each_round_with_a_new_optimiser(kind, rule, batch):
+    """The first step of either rule is plain SGD's."""
+    plain, other = (
+        run(
+            problem(48, sparse=False, l2=0),
+            kind(2, 1, batch, rule=own),
+            3,
+            3,
+            0.02,
+            backend=Simulator(),
+        )
+        for own in (parsgd.SGD(), rule)
+    )
+    assert_allclose(vector(other), vector(plain), atol=1e-14)

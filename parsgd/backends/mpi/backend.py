@@ -104,11 +104,13 @@ class _Session(Session):
         # Two barriers, because a rank that fell asleep in the first would otherwise start late.
         self._group.reduce(self._group.reduce(0))
         began = time.perf_counter()
+        comm.note_pause(began - comm.stopped_at)
         if process := self._process:
             process.resume(mark)
         if process is None or process.state in (PAUSED, DONE):
             comm.settle()
-        own = comm.stopped_at - began, process and process.progress()
+        own = comm.stopped_at - began + comm.owed, process and process.progress()
+        comm.waiting, comm.owed = comm.waiting + comm.owed, 0.0
         seconds, progress = zip(*self._group.gather(own)[: job.processes], strict=True)
         self._quiescent = True
         self.seconds += max(seconds)
@@ -116,7 +118,7 @@ class _Session(Session):
         self._count_rounds(job, progress)
 
     def snapshot(self) -> Snapshot:
-        job, group = self._job, self._group
+        job, group = self._job.without(self.absent), self._group
         zeros, is_worker = np.zeros(job.size, job.dtype), group.rank in job.evaluated
         own = zeros
         if process := self._process:

@@ -171,11 +171,13 @@ class ProcessSession(Session):
         job = self._job
         if self._in_rounds:
             with unscaled(job, self._vectors, self._divisors):
-                return round_snapshot(job, self._vectors, self._merge_for_checkpoint)
+                return round_snapshot(
+                    job.without(self.absent), self._vectors, self._merge_for_checkpoint
+                )
         return sample_snapshot(job, self._variables.w, self._shared, self._divisors[0])
 
     def _merge_for_checkpoint(self) -> float:
-        began, stopped = zip(*self._call("merge_for_checkpoint"), strict=True)
+        began, stopped = zip(*self._call("merge_for_checkpoint", self.absent), strict=True)
         return max(stopped) - min(began)
 
     def rule_state(self) -> RuleState:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parsgd.backends.processes.mailboxes import Mailboxes, SharedMemoryCommunicator
+from parsgd.backends.processes.communicator import SharedMemoryCommunicator
+from parsgd.backends.processes.mailboxes import Mailboxes
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job, RuleState, Variables
 from parsgd.engine.rounds.communicator import DONE, PAUSED, Communicator
@@ -21,6 +22,7 @@ from parsgd.engine.updates.scale import ScalePenalty, catch_up
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.locks import LINE, barrier, count_down
 from parsgd.problem.gradients import ModelState
+from parsgd.support.bytecode import names_reached
 
 
 class Report(NamedTuple):
@@ -40,6 +42,12 @@ def _move_to_own_core(rank: int) -> None:
         cores = sorted(os.sched_getaffinity(0))
         os.sched_setaffinity(0, [cores[(os.getppid() + rank) % len(cores)]])
         os.sched_setaffinity(0, cores)
+
+
+def _may_overlap(job: Job) -> bool:
+    """If this is wrongly False, two kernels are loaded on the run's clock."""
+    names = names_reached(job.strategy, "work")
+    return not names.isdisjoint(("start_average", "start_sum", "start_merge"))
 
 
 class _Member:
@@ -101,7 +109,9 @@ class RoundMember(_Member):
         self, rank: int, job: Job, start_barrier: Array, vectors: Array, boxes: Mailboxes | None
     ) -> None:
         super().__init__(rank, job, start_barrier)
-        self._comm = Communicator() if boxes is None else SharedMemoryCommunicator(boxes, rank)
+        self._comm = Communicator()
+        if boxes is not None:
+            self._comm = SharedMemoryCommunicator(boxes, rank, _may_overlap(job))
         self._vectors = vectors
         own = vectors[rank, : job.size]
         variables = job.variables(own, np.zeros)._replace(w=own)
@@ -115,9 +125,9 @@ class RoundMember(_Member):
         stopped = getattr(self._comm, "stopped_at", time.perf_counter())
         return Report(began, stopped, self._process.progress())
 
-    def merge_for_checkpoint(self) -> tuple[float, float]:
+    def merge_for_checkpoint(self, absent: frozenset[int]) -> tuple[float, float]:
         """Average this worker's part of the vectors into the last row, and return when it did."""
-        job, began = self._job, self._start_together()
+        job, began = self._job.without(absent), self._start_together()
         first, last = (job.size * rank // job.processes for rank in (self._rank, self._rank + 1))
         mean_of_workers(job, self._vectors, first, last, self._vectors[-1])
         return began, time.perf_counter()

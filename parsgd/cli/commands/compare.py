@@ -33,6 +33,8 @@ def compare(
     local_steps: Annotated[list[str] | None, Option(help="As in 64,1024, or tune.")] = None,
     rule: Annotated[list[str] | None, Option(help="As in sgd,adagrad.")] = None,
     compress: Annotated[list[str] | None, Option(help="As in none,top-k:0.01,quantize:4.")] = None,
+    merge: Annotated[list[str] | None, Option(help="As in average,median,krum:2.")] = None,
+    faults: Annotated[list[str] | None, Option(help="As in none,sign-flip:2.")] = None,
     seeds: Annotated[
         int | None, Option(help="Repeats of each configuration; 5 by default.")
     ] = None,
@@ -70,7 +72,7 @@ def compare(
     )
     options |= flags.given_options(values)
     lists = dict(strategies=strategy, workers=workers, step=step, batch_size=batch_size, rule=rule)
-    lists |= dict(local_steps=local_steps, compress=compress)
+    lists |= dict(local_steps=local_steps, compress=compress, merge=merge, faults=faults)
     for name, texts in flags.given(lists, lists).items():
         options[name] = [specs.scalar(text) for text in _split(texts)]
     if options.pop("seed", None) is not None and isinstance(

@@ -7,12 +7,13 @@ from parsgd.cli.output import DONE
 _HEADINGS = {
     "rule": "rule=, an option of every strategy",
     "compress": "compress=, an option of the strategies that send updates",
+    "merge": "merge=, an option of the strategies that merge their workers' updates",
     "shards": "--shards, besides random, label and the name of a column",
 }
 
 
 def list_names() -> int:
-    """List the strategies, rules, compressors, models, steps and back ends, with their options."""
+    """List the strategies, rules, merges, faults, models and so on, with their options."""
     from parsgd.lab.design import specs
     from parsgd.models.losses import LOSSES
 

@@ -29,6 +29,7 @@ def run(
     ] = None,
     rule: Annotated[str | None, Option(help="The strategy's update rule, as in saga.")] = None,
     compress: Annotated[str | None, Option(help="Its compressor, as in top-k:0.01.")] = None,
+    merge: Annotated[str | None, Option(help="Its merge, as in median or krum:2.")] = None,
     out: Annotated[Path | None, Option(help="A folder for the model and the history.")] = None,
     json: flags.Json = False,
     **values: Any,
@@ -37,17 +38,18 @@ def run(
     from parsgd.lab.design import specs
     from parsgd.storage import result_folder
 
-    if strategy is None and (rule or compress):
-        strategy = "sequential"
+    if strategy is None and (rule or compress or merge):
+        strategy = "synchronous" if merge else "sequential"
     chosen, options = specs.parse("strategy", strategy), flags.given_options(values)
-    for name, text in flags.given(
-        {"rule": rule, "compress": compress}, ["rule", "compress"]
-    ).items():
+    parts = {"rule": rule, "compress": compress, "merge": merge}
+    for name, text in flags.given(parts, parts).items():
         if name not in chosen.__dataclass_fields__:
-            raise OptionError(f"{chosen!r} sends no updates, so there is nothing to compress")
+            lack = "sends no updates" if name == "compress" else "has no choice of merge"
+            raise OptionError(f"{chosen!r} {lack}, so there is nothing to {name}")
         chosen = dataclasses.replace(chosen, **{name: specs.parse(name, text)})
     options["step"] = specs.parse("step", options["step"])
     options["shards"] = specs.parse("shards", options["shards"])
+    options["faults"] = specs.parse("faults", options.get("faults"))
     backend = specs.parse("backend", values["backend"] or "processes")
     check_out(out, result_folder.FILES, [data, values["test"]], backend)
     problem = load_problem(data, flags.given(values, [*flags.DATA, "seed"]), backend)

@@ -83,6 +83,9 @@ class Codec:
             )
         return ("unnamed", place_in_round) if place_in_round else None
 
+    def forget(self) -> None:
+        self._memories.clear()
+
     def _remember(self, name: Any, whole: Array, sent: Array, worth: float) -> None:
         self._memories[name, whole.size] = (worth * (whole - sent)).astype(whole.dtype)
 

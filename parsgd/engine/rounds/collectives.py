@@ -1,11 +1,13 @@
 """The exchanges in which all workers take part."""
 
+import copy
 import pickle
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Generator
 from typing import Any
 
 import numpy as np
 
+from parsgd.engine.rounds.communicator import Combining, Transfer
 from parsgd.engine.rounds.messages import message_bytes
 from parsgd.engine.rounds.peer import Peer, must_be_awaited
 from parsgd.errors import OptionError, whole_number
@@ -13,6 +15,19 @@ from parsgd.kernels.compiler import Array
 from parsgd.problem.gradients import Gradient
 
 _REAL = np.dtype(np.float32), np.dtype(np.float64)
+
+
+class Pending:
+    """A collective that goes on while the worker computes. `await` it for its result."""
+
+    def __init__(self, worker: "Collectives", transfer: Transfer) -> None:
+        self.worker, self.transfer = worker, transfer
+
+    def __await__(self) -> Generator[Any, Any, Any]:
+        return self.worker.wait_for(self).__await__()
+
+    def __deepcopy__(self, memo: Any) -> "Pending":
+        return self
 
 
 class Collectives(Peer):
@@ -34,6 +49,39 @@ class Collectives(Peer):
         await self._all_reduce(array, 1.0, False, compressed, name)
         return array
 
+    def start_average(
+        self, array: Array, weight: float = 1.0, *, compressed: bool = False, name: Any = None
+    ) -> Pending:
+        """Begin `average`, and return at once. The result is a new array, and this one is free.
+
+        All workers must start their collectives in the same order.
+        """
+        return self._start_all_reduce(array, float(weight), True, compressed, name)
+
+    def start_sum(self, array: Array, *, compressed: bool = False, name: Any = None) -> Pending:
+        """Begin `sum`, and return at once, as `start_average` does."""
+        return self._start_all_reduce(array, 1.0, False, compressed, name)
+
+    def start_combining(
+        self, weight: float, message: Any, combine: Callable[..., Any], adds_up: bool = False
+    ) -> Pending:
+        """Begin an all-gather, whose result is `combine(weights, messages)`.
+
+        A simulator calls that only once for all workers, so it must change nothing.
+        """
+
+        def unpickled(payloads: list[bytes]) -> Any:
+            return combine(*zip(*map(pickle.loads, payloads), strict=True))
+
+        combining = Combining(unpickled, adds_up)
+        return Pending(self, self._start_gather((weight, message), message, combining))
+
+    @must_be_awaited
+    async def wait_for(self, pending: Pending) -> Any:
+        await self._comm.finish(pending.transfer)
+        result = pending.transfer.result
+        return copy.deepcopy(result) if self._comm.is_virtual else result  # all have the one
+
     @must_be_awaited
     async def all_gather(self, message: Any) -> list[Any]:
         """Return a copy of every worker's message, in the order of their ranks."""
@@ -54,25 +102,40 @@ class Collectives(Peer):
     def _before_collective(self, array: Array | None) -> None:
         """`array` is what the collective is about to replace, if anything."""
 
-    async def _gather(self, message: Any, counted: Any, combine: Any) -> Any:
+    def _start_gather(self, message: Any, counted: Any, combine: Combining) -> Transfer:
         self._before_collective(None)
-        size = message_bytes(counted, self.weights.itemsize) if self.workers > 1 else 0
-        self._count_exchange(size)
+        size = self._counted(counted)
         payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-        return await self._comm.all_gather(self.rank, self.workers, payload, size, combine)
+        return self._comm.start_all_gather(self.rank, self.workers, payload, size, combine)
 
-    async def _reduce_compressed(self, array: Array, weight: float, mean: bool, name: Any) -> None:
+    async def _gather(self, message: Any, counted: Any, function: Any) -> Any:
+        transfer = self._start_gather(message, counted, Combining(function))
+        await self._comm.finish(transfer)
+        return transfer.result
+
+    def _counted(self, message: Any) -> int:
+        """Count what this worker sends in a collective, and return its bytes."""
+        size = message_bytes(message, self.weights.itemsize) if self.workers > 1 else 0
+        self._count_exchange(size)
+        return size
+
+    def _start_compressed(self, array: Array, weight: float, mean: bool, name: Any) -> Pending:
         """Messages cannot be added on their way, so every worker gets them all."""
 
-        def combine(payloads: list[bytes]) -> Array:
-            weights, messages = zip(*map(pickle.loads, payloads), strict=True)
+        def combine(weights: Any, messages: Any) -> Array:
             shares = np.array(weights if any(weights) else [1] * len(weights), float)
             shares /= shares.sum() if mean else 1
             pairs = zip(shares, map(self.decompress, messages), strict=True)
-            return np.asarray(sum(share * update for share, update in pairs))
+            total, merged = sum(share * update for share, update in pairs), np.empty_like(array)
+            merged[...] = np.asarray(total).reshape(array.shape)
+            return merged
 
-        message = self._compress(array, name)
-        array[...] = (await self._gather((weight, message), message, combine)).reshape(array.shape)
+        return self.start_combining(weight, self._compress(array, name), combine)
+
+    async def _reduce_compressed(self, array: Array, weight: float, mean: bool, name: Any) -> None:
+        transfer = self._start_compressed(array, weight, mean, name).transfer
+        await self._comm.finish(transfer)
+        array[...] = transfer.result
 
     async def _reduce_factors(self, array: Array, weight: float, mean: bool, name: Any) -> None:
         """The compressor makes its own all-reduces. A gradient's tally travels along with them."""
@@ -98,14 +161,26 @@ class Collectives(Peer):
     def _all_reduce(
         self, array: Array, weight: float, mean: bool, compressed: bool, name: Any
     ) -> Awaitable[None]:
-        if getattr(array, "dtype", None) not in _REAL or not array.flags.c_contiguous:
-            raise OptionError("only contiguous float32 or float64 arrays can be averaged or summed")
+        _require_real(array)
         self._before_collective(array)
         if compressed and self._codec.compressor:
             name = self._name_of(array, name)
             if self._codec.can_all_reduce(array, name):
                 return self._reduce_factors(array, weight, mean, name)
             return self._reduce_compressed(array, weight, mean, name)
-        size = message_bytes(array, self.weights.itemsize) if self.workers > 1 else 0
-        self._count_exchange(size)
-        return self._comm.all_reduce(np.asarray(array).ravel(), weight, mean, size)
+        return self._comm.all_reduce(np.asarray(array).ravel(), weight, mean, self._counted(array))
+
+    def _start_all_reduce(
+        self, array: Array, weight: float, mean: bool, compressed: bool, name: Any
+    ) -> Pending:
+        self._ledger.require_awaited()
+        _require_real(array)
+        self._before_collective(None)
+        if compressed and self._codec.compressor:
+            return self._start_compressed(array, weight, mean, self._name_of(array, name))
+        return Pending(self, self._comm.start_all_reduce(array, weight, mean, self._counted(array)))
+
+
+def _require_real(array: Any) -> None:
+    if getattr(array, "dtype", None) not in _REAL or not array.flags.c_contiguous:
+        raise OptionError("only contiguous float32 or float64 arrays can be averaged or summed")

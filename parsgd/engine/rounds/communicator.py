@@ -1,15 +1,17 @@
 """What a back end provides to a round-based strategy."""
 
 import collections
+import dataclasses
 import types
-from collections.abc import AsyncIterator, Callable, Generator
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator
+from typing import Any, NamedTuple, TypeVar
 
 from parsgd.errors import DeadlockError
 from parsgd.kernels.compiler import Array
 
 PAUSED, DONE = "paused", "done"
 _GATHERED = b"g"  # marks a part of an all-gather. No pickle starts with it.
+Found = TypeVar("Found")
 
 
 @types.coroutine
@@ -18,35 +20,94 @@ def suspend(reason: Any) -> Generator[Any, Any, Any]:
     return (yield reason)
 
 
+class Mail(NamedTuple):
+    sender: int
+    payload: bytes
+    arrival: float = 0.0  # in virtual time
+
+
+@dataclasses.dataclass(eq=False)
+class Transfer:
+    """A collective that a worker has started."""
+
+    result: Any = None
+    is_done: bool = False
+    # In virtual time: when the last worker joined it, and when it ends.
+    joined_at: float = 0.0
+    ends_at: float = 0.0
+
+
+class Combining(NamedTuple):
+    """What every worker does with the payloads of an all-gather."""
+
+    function: Callable[[list[bytes]], Any]
+    adds_up: bool = False  # whether it stands for an all-reduce, and is to cost as much as one
+
+
 class Communicator:
     """One process's connection to the others. This base class serves a single-process run."""
 
     is_virtual = False
 
     def __init__(self) -> None:
-        self.inbox: collections.deque[tuple[int, bytes]] = collections.deque()
+        self.inbox: collections.deque[Mail] = collections.deque()
         self.waiting = self.merging = 0.0
+        self.is_present = True  # if not, a simulator leaves this worker out of a collective's cost
+        # The transfers that are not done, oldest first, each with what completes it.
+        self._started: collections.deque[tuple[Transfer, Callable[[], Awaitable[Any]]]]
+        self._started = collections.deque()
 
     async def all_reduce(self, array: Array, weight: float, mean: bool, size: int) -> None:
         """Replace a flat array by the weighted mean or sum of all workers' arrays.
 
-        Here and in `send`, `size` is the number of bytes that a simulator charges for.
+        Here and below, `size` is the number of bytes that a simulator charges for.
         """
 
-    async def all_gather(
-        self, rank: int, workers: int, payload: bytes, size: int, combine: Callable[[Any], Any]
-    ) -> Any:
-        """Return `combine` of every worker's payload. Workers may share what it returns."""
+    def start_all_reduce(self, array: Array, weight: float, mean: bool, size: int) -> Transfer:
+        """The result is a new array of the same kind, and the caller's is free at once."""
+        return Transfer(array.copy(), is_done=True)
+
+    def start_all_gather(
+        self, rank: int, workers: int, payload: bytes, size: int, combine: Combining
+    ) -> Transfer:
+        """The result is that of `combine`, which workers may share."""
         for turn in range(1, workers):
-            await self.send((rank + turn) % workers, _GATHERED + payload, size)
-        parts = [
-            payload if other == rank else (await self.receive(other, gathered=True))[1][1:]
-            for other in range(workers)
-        ]
-        return combine(parts)
+            self.post((rank + turn) % workers, _GATHERED + payload)
+
+        async def complete() -> Any:
+            parts = [
+                payload if other == rank else (await self.receive(other, gathered=True))[1][1:]
+                for other in range(workers)
+            ]
+            return combine.function(parts)
+
+        return self._start(complete)
+
+    def _start(self, complete: Callable[[], Awaitable[Any]]) -> Transfer:
+        self._started.append((transfer := Transfer(), complete))
+        return transfer
+
+    async def finish(self, transfer: Transfer) -> None:
+        """Wait until a transfer is done. They are completed in the order of their starts."""
+        while not transfer.is_done:
+            oldest, complete = self._started[0]
+            oldest.result, oldest.is_done = await complete(), True
+            self._started.popleft()
+
+    async def finish_all(self) -> None:
+        if self._started:
+            await self.finish(self._started[-1][0])
+
+    def compute(self, work: Callable[..., Found], *arguments: Any) -> Found:
+        """Return `work(*arguments)`. Transfers go on meanwhile."""
+        return work(*arguments)
+
+    def post(self, to: int, payload: bytes) -> None:
+        """Send without waiting."""
+        self.inbox.append(Mail(to, payload))
 
     async def send(self, to: int, payload: bytes, size: int) -> None:
-        self.inbox.append((to, payload))
+        self.post(to, payload)
 
     async def wait_for_mail(self, source: int | None) -> None:
         """Wait until a message may have arrived. The caller must check the inbox again."""
@@ -62,7 +123,7 @@ class Communicator:
         """The rows of one gradient, a few at a time, until a message has arrived."""
         for done in range(0, rows, quarter := max(1, -(-rows // 4))):
             self.poll()
-            if any(payload[:1] != _GATHERED for _, payload in self.inbox):
+            if any(mail.payload[:1] != _GATHERED for mail in self.inbox):
                 return
             yield min(quarter, rows - done)
 
@@ -75,12 +136,15 @@ class Communicator:
     async def spend_on_update(self) -> None:
         """Let a simulator advance the server's clock by the cost of one update."""
 
-    async def receive(self, source: int | None, gathered: bool = False) -> tuple[int, bytes]:
+    def spend_on_fetching(self, size: int) -> None:
+        """Let a simulator advance the clock by a message of so many bytes from worker 0."""
+
+    async def receive(self, source: int | None, gathered: bool = False) -> Mail:
         while True:
-            for index, (sender, payload) in enumerate(self.inbox):
-                if source in (None, sender) and (payload[:1] == _GATHERED) == gathered:
+            for index, mail in enumerate(self.inbox):
+                if source in (None, mail.sender) and (mail.payload[:1] == _GATHERED) == gathered:
                     del self.inbox[index]
-                    return sender, payload
+                    return mail
             await self.wait_for_mail(source)
 
 
@@ -89,6 +153,7 @@ def mail_from(source: int | None) -> str:
 
 
 AT_MERGE = "waits for the other workers to average or sum"
+AT_GATHER = "waits for the other workers to gather or broadcast"
 
 
 def check_for_deadlock(states: list[str], server: int | None = None) -> bool:

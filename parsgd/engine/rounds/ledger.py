@@ -25,6 +25,8 @@ class Progress(NamedTuple):
     state: str
     traffic: Traffic
     divisor: float  # of the stored weights; see `scale.py`
+    is_present: bool = True
+    missed: int = 0  # how many of the `samples` it was away for
 
 
 @dataclasses.dataclass
@@ -36,6 +38,7 @@ class Ledger:
     sent_to_server: int = 0
     received: int = 0
     rounds: int = 0
+    missed: int = 0  # rows, while the worker was away
     computing: float = 0.0  # real seconds
     last_call: "CoroutineType[Any, Any, Any] | None" = None
 

@@ -72,13 +72,16 @@ class Peer:
         """Tell a simulator of the strategy's own arithmetic: one pass over so many numbers."""
         self._comm.spend_on_arithmetic(real_number("numbers", numbers, least=0))
 
-    def descend(self, gradient: Array, step: float) -> None:
-        """Let the plan's `outer_rule` move the weights, as if this vector were their gradient."""
+    def descend(self, gradient: Array, step: float, part: slice = slice(None)) -> None:
+        """Let the plan's `outer_rule` move the weights, as if this vector were their gradient.
+
+        With `part`, the vector is for those weights alone, and the others do not move.
+        """
         if self._outer is None:
             raise OptionError(
                 "`descend` needs a plan with an outer_rule, and is for the server if any"
             )
-        self._outer.descend(gradient, step)
+        self._outer.descend(gradient, step, part)
 
     def compress(self, update: Array, name: Any = None) -> Any:
         """The message for a change of the weights or a gradient, by the strategy's `compress`.
@@ -134,13 +137,13 @@ class Peer:
     async def receive(self, source: int) -> Any:
         """Wait for the next message from one peer."""
         whole_number("the sender", source, 0, self._processes - 1)
-        return self._unpickle((await self._comm.receive(int(source)))[1])
+        return self._unpickle((await self._comm.receive(int(source))).payload)
 
     @must_be_awaited
     async def receive_any(self) -> tuple[int, Any]:
         """Wait for the next message, and return its sender with it."""
-        sender, payload = await self._comm.receive(None)
-        return sender, self._unpickle(payload)
+        mail = await self._comm.receive(None)
+        return mail.sender, self._unpickle(mail.payload)
 
     def _unpickle(self, payload: bytes) -> Any:
         size, run_samples, message = pickle.loads(payload)
@@ -150,7 +153,7 @@ class Peer:
 
     def _count_exchange(self, size: int) -> None:
         """All that a worker sends between two spells of computing is one round."""
-        self._ledger.sent += size
+        self._ledger.sent += size if self._comm.is_present else 0
         self._is_mid_round = False
         self._idle_exchanges = 0 if self._has_computed else self._idle_exchanges + 1
         if self.rank < self.workers and self._idle_exchanges > 100_000 + 10 * self.workers:

@@ -50,9 +50,9 @@ class Process:
             raise OptionError("change the weights in place, as in `worker.weights[:] = new`")
 
     def progress(self) -> Progress:
-        peer = self._peer
-        traffic = self._ledger.traffic()
-        return Progress(peer.samples, peer.finished, self.state, traffic, self._local.divisor)
+        peer, ledger = self._peer, self._ledger
+        rest = ledger.traffic(), self._local.divisor, self._comm.is_present, ledger.missed
+        return Progress(peer.samples, peer.finished, self.state, *rest)
 
     def rule_state(self) -> RuleState:
         return self._local.rule_state()

@@ -42,6 +42,10 @@ class Server(Peer):
         """That worker's `importance`."""
         return self.job.shards.importance(rank)
 
+    def is_present(self, rank: int) -> bool:
+        """False while the run's `faults` keep that worker away."""
+        return not self.job.is_absent(rank, self.samples, self.samples + 1)
+
     def generator(self) -> np.random.Generator:
         """The server's source of random numbers, which follows the run's seed."""
         return self._rng

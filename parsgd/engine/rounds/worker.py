@@ -39,6 +39,7 @@ class Worker(Collectives):
         self._batch_size, self._shard_size = job.plan.batch_size, job.shards.visits(rank)
         self._steps_per_epoch = -(-job.shards.pace(rank) // self._batch_size)
         self._steps, self._all_steps = 0, self._steps_for(job.samples)
+        self._train_began = 0  # the steps before the latest `train`
         self._allowed = 0  # the steps that it is known to have before the next pause
         # Its latest gradient, while that says which weights this worker's own rows hold, and its
         # values as they were before any collective.
@@ -54,6 +55,35 @@ class Worker(Collectives):
     def finish(self) -> None:
         """Leave the rest of the budget. All workers must do so together."""
         self._all_steps = self._steps
+
+    @property
+    def is_present(self) -> bool:
+        """False if the run's `faults` kept this worker from its latest `train` or `gradient`.
+
+        Its code goes on meanwhile, with no rows and at no cost. So when it comes back, it has the
+        weights and the outer state of the others, as if it had copied them.
+        """
+        return self._comm.is_present
+
+    def _see_if_present(self, start: int, end: int) -> None:
+        """For the steps between these two."""
+        if self.job.faults is None:
+            return
+        last = min(self._first_sample(end), self.job.samples)
+        is_present = not self.job.is_absent(self.rank, self._first_sample(start), last)
+        if is_present and not self.is_present:
+            applied = self.plan.outer_rule or (None if self.plan.trains else self.job.rule)
+            size = self.weights.nbytes * (1 + (applied.slots if applied else 0))
+            self._ledger.sent += size
+            self._comm.spend_on_fetching(size)
+        elif not is_present:
+            self._codec.forget()
+        self._comm.is_present = is_present
+
+    def _miss(self, rows: int) -> None:
+        self._local.rows += rows
+        self._ledger.missed += rows
+        self.samples = self._local.rows
 
     @property
     def shard_size(self) -> int:
@@ -89,20 +119,26 @@ class Worker(Collectives):
         """
         if steps is not None and steps < 0:
             raise OptionError(f"cannot train for {steps} steps")
-        before, self.counted = self.samples, 0.0
+        before, self.counted = self.samples - self._ledger.missed, 0.0
         self._note_computing()
         self._local.begin_training(shift, proximal and real_number("proximal", proximal, least=0))
         await self._take_steps(steps, at, most)
         self._local.end_training()
-        return self.samples - before
+        return self.samples - self._ledger.missed - before
 
     async def _take_steps(self, steps: int | None, at: int | None, most: int | None) -> None:
         end = self._all_steps if steps is None else min(self._all_steps, self._steps + steps)
+        self._train_began = self._steps
         while self._steps < end:
             if self._steps >= self._allowed or self._codec.compressor:
                 self._allowed = await self._allowed_steps()
+            self._see_if_present(self._train_began, end)
             self._steps = min(end, self._allowed)
-            self._train_on(self._position(self._steps) - self.samples)
+            rows = self._position(self._steps) - self.samples
+            if self.is_present:
+                self._train_on(rows)
+            else:
+                self._miss(rows)
 
     def _train_on(self, rows: int) -> None:
         self._comm.spend_on_rows(rows, self._batch_size)
@@ -139,8 +175,11 @@ class Worker(Collectives):
     async def _rows_of_gradient(self, granted: int | None) -> int:
         if not self.finished:
             await self._allowed_steps()
+            self._see_if_present(self._steps, self._steps + 1)
             self._steps += 1
         self._local.remember(self.updates)
+        if not self.is_present:
+            self._miss(self._position(self._steps) - self.samples)
         return self._position(self._steps) - self.samples
 
     def apply(self, gradient: Array, read_at: int | None = None) -> None:
@@ -183,13 +222,17 @@ class Worker(Collectives):
         return self._timed(work)
 
     def _timed(self, work: Callable[..., Found], *arguments: Any) -> Found:
-        began, found = time.perf_counter(), work(*arguments)
+        began, found = time.perf_counter(), self._comm.compute(work, *arguments)
         self._ledger.computing += time.perf_counter() - began
         return found
 
     def _latest_sample(self) -> int:
         """The whole run's sample count at the start of this worker's most recent step."""
-        epoch, step = divmod(max(self._steps - 1, 0), self._steps_per_epoch)
+        return self._first_sample(max(self._steps - 1, 0))
+
+    def _first_sample(self, steps: int) -> int:
+        """The whole run's sample count after so many steps of every worker."""
+        epoch, step = divmod(steps, self._steps_per_epoch)
         return epoch * self.rows + step * self._batch_size * self.workers
 
     def _step_per_row(self, gradient: Gradient) -> float:

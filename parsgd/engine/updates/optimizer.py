@@ -38,11 +38,14 @@ def _update(
 
 
 class CompiledOptimizer:
-    """An `Optimizer` of the weights in `state`."""
+    """An `Optimizer` of the weights in `state`, or of those between the `edges`."""
 
-    def __init__(self, rule: Rule, state: State, penalty: Penalty, job: Job) -> None:
+    def __init__(
+        self, rule: Rule, state: State, penalty: Penalty, job: Job, edges: Array | None = None
+    ) -> None:
         parts = writes_for(rule, penalty), per_row(penalty, job.rows, job.usage)
-        rest = penalty.edges(job.size), np.zeros(0, np.uint32), job.workers
+        edges = penalty.edges(job.size) if edges is None else edges
+        rest = edges, np.zeros(0, np.uint32), job.workers
         later = state.w, 0.0, *Moment(0)
         self._update = bound(_update, pack(rule, job.dtype), state, *parts, *rest, later=later)
 

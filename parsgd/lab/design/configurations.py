@@ -99,7 +99,7 @@ def _variants(strategies: Strategies, arguments: Keywords) -> list[tuple[str, St
     named = strategies if isinstance(strategies, Mapping) else None
     given = named.items() if named else ((None, s) for s in listed("strategies", strategies))
     lists = {name: listed(name, value) for name, value in arguments.items() if value is not None}
-    for kind in lists.keys() & {"rule", "compress"}:
+    for kind in lists.keys() & {"rule", "compress", "merge"}:
         lists[kind] = [value for text in lists[kind] for value in specs.parse_all(kind, text)]
     found, labels = [], collections.defaultdict[tuple[str, str], list[str]](list)
     for label, spec in given:
@@ -146,6 +146,8 @@ def expand(
     """
     swept = {one_of("option", name, SWEPT): listed(name, options[name]) for name in options}
     swept["step"] = _named([x for text in swept["step"] for x in specs.parse_all("step", text)])
+    if "faults" in swept:
+        swept["faults"] = [x for text in swept["faults"] for x in specs.parse_all("faults", text)]
     step_codes = {id(step): code_identity(step) for step in swept["step"]}
     counts = listed("workers", workers)
     for count in counts:
@@ -166,6 +168,7 @@ def expand(
             chosen["epochs"] = plain_epochs(real_number("epochs", chosen["epochs"], above=0))
         Options(**({**chosen, "step": "auto"} if chosen["step"] == "tune" else chosen))
         chosen = {name: x for name, x in chosen.items() if _applies(SWEPT[name], strategy)}
+        code += code_identity(chosen["faults"]) if chosen.get("faults") else ""
         chosen |= {} if strategy.takes_step else {"step": "auto"}
         count = count_workers(
             strategy, count if strategy.parallel else 1, backend, chosen.get("shards")

@@ -5,9 +5,10 @@ import itertools
 import re
 from typing import Any
 
-from parsgd import compressors, rules, schedules, strategies
+from parsgd import compressors, faults, merges, rules, schedules, strategies
 from parsgd.backends import MPI, Processes, Simulator
 from parsgd.errors import OptionError, one_of
+from parsgd.merges.choice import WORDS
 from parsgd.models import BPR, MLP, Factorization, Linear, SkipGram
 from parsgd.problem.shards import Dirichlet
 from parsgd.support.values import command_name
@@ -21,11 +22,19 @@ KINDS = {
     "strategy": _named(*strategies.BUILT_IN),
     "rule": _named(*rules.BUILT_IN),
     "compress": _named(*compressors.BUILT_IN),
+    "merge": _named(*merges.BUILT_IN),
+    "faults": _named(*faults.BUILT_IN),
     "shards": _named(Dirichlet),
     "model": _named(Linear, MLP, Factorization, BPR, SkipGram),
     "backend": _named(Processes, Simulator, MPI),
     "step": _named(*(getattr(schedules, n) for n in schedules.__all__ if n != "Schedule")),
 }
+# The options that hold a value of one of those kinds.
+_INNER = {kind: kind for kind in ("rule", "compress", "merge")} | {
+    "server_rule": "rule",
+    "schedule": "step",
+}
+_EXAMPLES = {"bits": 4, "bad": 2, "workers": 2, "at": 5, "merge": "median", "size": 2}
 
 
 def scalar(text: str) -> bool | float | str | None:
@@ -47,8 +56,10 @@ def parse_all(kind: str, text: object) -> list[Any]:
     text = text.strip()
     if kind == "step" and (text.lower() in ("auto", "tune") or not isinstance(scalar(text), str)):
         return [scalar(text.lower())]
-    if kind == "compress" and text.lower() == "none":
+    if kind in ("compress", "faults") and text.lower() == "none":
         return [None]
+    if kind == "merge" and text.lower() in WORDS:
+        return [text.lower()]
     if kind == "shards" and not re.match(r"dirichlet\s*(:|\(|$)", text, re.IGNORECASE):
         return [text]  # a word, or a column's name
     name, _, rest = re.sub(r"^([\w-]+)\((.*)\)$", r"\1:\2", text).partition(":")
@@ -75,8 +86,8 @@ def parse_all(kind: str, text: object) -> list[Any]:
             [_value(key, value.strip()) for value in values.split("/")] if equals else [True]
         )
     if missing := [key for key in needed if key not in choices]:
-        example = 4 if missing[0] == "bits" else 0.1
-        raise OptionError(f"{name} needs {missing[0]}, as in {name}:{missing[0]}={example}")
+        example = ",".join(f"{key}={_EXAMPLES.get(key, 0.1)}" for key in needed)
+        raise OptionError(f"{name} needs {missing[0]}, as in {name}:{example}")
     combinations = itertools.product(*choices.values())
     return [build(**dict(zip(choices, values, strict=True))) for values in combinations]
 
@@ -84,10 +95,7 @@ def parse_all(kind: str, text: object) -> list[Any]:
 def _value(key: str, text: str) -> object:
     if text.startswith("(") and text.endswith(")"):
         return [scalar(item) for item in re.split(r"[,\s]+", text[1:-1].strip()) if item]
-    inner = {"rule": "rule", "server_rule": "rule", "schedule": "step", "compress": "compress"}.get(
-        key
-    )
-    return parse(inner, text) if inner else scalar(text)
+    return parse(_INNER[key], text) if key in _INNER else scalar(text)
 
 
 def parse(kind: str, text: object) -> Any:

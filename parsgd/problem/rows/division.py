@@ -10,7 +10,7 @@ from parsgd.kernels.compiler import Array
 
 @dataclasses.dataclass(frozen=True)
 class Shards:
-    """All workers visit rows at one rate, whatever their shards' sizes, unless those `are_whole`."""
+    """All workers visit rows at one rate, even on uneven shards, unless those `are_whole`."""
 
     rows: int
     workers: int

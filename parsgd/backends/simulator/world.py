@@ -1,0 +1,240 @@
+"""The messages and collectives of a round-based strategy, in virtual time.
+
+Each process has a clock, and so have its two links, outbound and inbound. A link carries one
+message at a time, while its process goes on computing.
+"""
+
+import collections
+import dataclasses
+import functools
+import heapq
+import operator
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from parsgd.backends.simulator.costs import Costs
+from parsgd.engine.job import Job
+from parsgd.engine.rounds.communicator import (
+    AT_GATHER,
+    AT_MERGE,
+    Combining,
+    Communicator,
+    Mail,
+    Transfer,
+    mail_from,
+    suspend,
+)
+from parsgd.errors import OptionError
+from parsgd.kernels.compiler import Array
+from parsgd.kernels.reduction import add_share
+
+_QUEUED = "queued"  # the process has an entry in the event queue
+
+
+class Arriving(NamedTuple):
+    """A message whose first byte has reached its receiver."""
+
+    transfer: float
+    sender: int
+    payload: bytes
+
+
+class _Part(NamedTuple):
+    """One worker's, in a collective."""
+
+    content: Any
+    size: int
+    clock: float
+    link_free: float
+    is_present: bool
+
+
+@dataclasses.dataclass(eq=False)
+class _Collective(Transfer):
+    """The one transfer that all workers hold."""
+
+    reason: str = AT_MERGE
+    parts: dict[int, _Part] = dataclasses.field(default_factory=dict)
+    waiters: list[int] = dataclasses.field(default_factory=list)
+
+
+class World:
+    def __init__(self, job: Job, costs: Costs) -> None:
+        self.job, self.costs = job, costs
+        self.row_seconds = (costs.read + costs.write).tolist()
+        # Each has its time, a ticket that breaks ties, a rank, and a message or None to wake it.
+        self.events: list[tuple[float, int, int, Any]] = []
+        self.tickets, self.collectives_end = 0, 0.0
+        self.open: dict[tuple[str, int], _Collective] = {}  # those that some have yet to join
+        self.comms = [VirtualCommunicator(self, rank) for rank in range(job.processes)]
+        self._network_of: Callable[[Sequence[int]], Any] = functools.cache(costs.network.among)
+
+    def wake(self, comm: "VirtualCommunicator", time: float) -> None:
+        comm.ticket = self.post(time, comm.rank, None)
+
+    def post(self, time: float, rank: int, message: Any) -> int:
+        self.tickets += 1
+        heapq.heappush(self.events, (time, self.tickets, rank, message))
+        return self.tickets
+
+    def join(
+        self, comm: "VirtualCommunicator", kind: str, content: Any, size: int, combine: Combining
+    ) -> _Collective:
+        """The last worker to join works out the result for all."""
+        key = kind, comm.joined[kind]
+        comm.joined[kind] += 1
+        if (collective := self.open.get(key)) is None:
+            reason = AT_GATHER if kind == "gather" else AT_MERGE
+            collective = self.open[key] = _Collective(reason=reason)
+        parts = collective.parts
+        parts[comm.rank] = _Part(content, size, comm.clock, comm.outbound_free, comm.is_present)
+        if len(parts) == self.job.workers:
+            del self.open[key]
+            self._complete(collective, [parts.pop(rank) for rank in range(len(parts))], combine)
+        return collective
+
+    def _complete(self, collective: _Collective, parts: list[_Part], combine: Combining) -> None:
+        collective.result = combine.function([part.content for part in parts])
+        ranks = tuple(rank for rank, part in enumerate(parts) if part.is_present)
+        network = self.costs.network if len(ranks) == len(parts) else self._network_of(ranks)
+        parts = [parts[rank] for rank in ranks]
+        sizes = [part.size for part in parts]
+        if combine.adds_up:
+            cost = network.all_reduce(len(sizes), max(sizes))
+        else:
+            cost = network.all_gather(sizes)
+        collective.joined_at = max(part.clock for part in parts)
+        links_free = max(self.collectives_end, *(part.link_free for part in parts))
+        collective.ends_at = self.collectives_end = max(collective.joined_at, links_free) + cost
+        collective.is_done = True
+        for rank in sorted(collective.waiters):
+            self.wake(self.comms[rank], collective.ends_at)
+
+
+def _reduced(mean: bool, parts: Sequence[tuple[Array, float]]) -> Array:
+    arrays, weights = zip(*parts, strict=True)
+    if len({(each.size, each.dtype) for each in arrays}) > 1:
+        raise OptionError("workers must average or sum arrays of one size and type")
+    totals, whole = np.zeros(arrays[0].size), functools.reduce(operator.add, weights)
+    for each, share in zip(arrays, weights, strict=True):
+        if mean:
+            share = share / whole if whole > 0 else 1 / len(arrays)
+        add_share(totals, share, np.asarray(each).ravel())
+    merged = np.empty_like(arrays[0])
+    merged[...] = totals.reshape(merged.shape)
+    return merged
+
+
+def _reducing(mean: bool) -> Combining:
+    function: Callable[[Any], Array] = functools.partial(_reduced, mean)
+    return Combining(function, adds_up=True)
+
+
+class VirtualCommunicator(Communicator):
+    is_virtual = True
+
+    def __init__(self, world: World, rank: int) -> None:
+        super().__init__()
+        self.world, self.rank = world, rank
+        self.clock = self.outbound_free = self.inbound_free = 0.0
+        self.wakes_on_mail = False
+        self.ticket = -1  # identifies the only wake-up event that may resume this process
+        self.joined = collections.Counter[str]()  # collectives of each kind
+        self.rng = np.random.default_rng([world.job.seed, rank, 1])
+        self.job_in_hand: tuple[float, float] | None = (
+            None  # its start and length; see `until_mail`
+        )
+
+    def wake_up(self, time: float) -> None:
+        """Other waits move the clock when they end, and book that time as waiting or merging."""
+        if self.job_in_hand is not None:
+            self.clock = max(self.clock, time)
+        self.wakes_on_mail, self.ticket = False, -1
+
+    def _duration(self, rows: int, batch: int) -> float:
+        jobs = -(-rows // batch)
+        time_factor = self.world.costs.job_times.total(self.rng, jobs) / jobs
+        return rows * self.world.row_seconds[self.rank] * time_factor
+
+    def spend_on_rows(self, rows: int, batch: int) -> None:
+        if rows:
+            self.clock += self._duration(rows, batch)
+
+    async def until_mail(self, rows: int) -> AsyncIterator[int]:
+        if rows == 0:
+            return
+        if self.job_in_hand is None:  # a run that is resumed may have one
+            if any(mail.arrival <= self.clock for mail in self.inbox):
+                return
+            self.job_in_hand = self.clock, self._duration(rows, rows)
+            self.world.wake(self, sum(self.job_in_hand))
+            self.wakes_on_mail = True
+            await suspend(_QUEUED)
+        (began, duration), self.job_in_hand = self.job_in_hand, None
+        if self.clock < began + duration:
+            rows = min(rows - 1, int(rows * (self.clock - began) / duration))
+        yield rows
+
+    def spend_on_arithmetic(self, numbers: float) -> None:
+        self.clock += numbers * self.world.costs.arithmetic
+        self.merging += numbers * self.world.costs.arithmetic
+
+    async def spend_on_update(self) -> None:
+        self.clock += self.world.costs.serve
+
+    def spend_on_fetching(self, size: int) -> None:
+        latency, byte = self.world.costs.network.link(0, self.rank)
+        self.clock += latency + size * byte
+        self.merging += latency + size * byte
+
+    async def send(self, to: int, payload: bytes, size: int) -> None:
+        latency, byte = self.world.costs.network.link(self.rank, to)
+        departure = max(self.clock, self.outbound_free)
+        self.outbound_free = departure + size * byte
+        if byte:
+            self.world.post(departure + latency, to, Arriving(size * byte, self.rank, payload))
+        else:  # it takes up no time of the receiver's link
+            self.world.post(departure + latency, to, Mail(self.rank, payload, departure + latency))
+
+    def take_in(self, first_byte: float, message: Arriving) -> None:
+        arrival = self.inbound_free = max(first_byte, self.inbound_free) + message.transfer
+        self.world.post(arrival, self.rank, Mail(message.sender, message.payload, arrival))
+
+    async def receive(self, source: int | None, gathered: bool = False) -> Mail:
+        mail = await super().receive(source, gathered)
+        self.wait_until(mail.arrival)  # during a pause, mail comes that this clock has yet to reach
+        return mail
+
+    def wait_until(self, time: float) -> None:
+        if time > self.clock:
+            self.waiting, self.clock = self.waiting + (time - self.clock), time
+
+    async def wait_for_mail(self, source: int | None) -> None:
+        self.wakes_on_mail = True
+        await suspend(mail_from(source))
+
+    async def all_reduce(self, array: Array, weight: float, mean: bool, size: int) -> None:
+        collective = self.world.join(self, "reduce", (array, weight), size, _reducing(mean))
+        await self.finish(collective)
+        array[:] = collective.result
+
+    def start_all_reduce(self, array: Array, weight: float, mean: bool, size: int) -> Transfer:
+        return self.world.join(self, "started", (array.copy(), weight), size, _reducing(mean))
+
+    def start_all_gather(
+        self, rank: int, workers: int, payload: bytes, size: int, combine: Combining
+    ) -> Transfer:
+        return self.world.join(self, "gather", payload, size, combine)
+
+    async def finish(self, transfer: Transfer) -> None:
+        if isinstance(transfer, _Collective) and not transfer.is_done:
+            transfer.waiters.append(self.rank)
+            await suspend(transfer.reason)
+        self.wait_until(transfer.joined_at)
+        if transfer.ends_at > self.clock:
+            self.merging, self.clock = (
+                self.merging + (transfer.ends_at - self.clock),
+                transfer.ends_at,
+            )

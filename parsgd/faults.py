@@ -1,0 +1,69 @@
+"""Workers that send wrong updates, or leave: `run(..., faults=parsgd.faults.SignFlip(3))`."""
+
+import math
+
+import numpy as np
+
+from parsgd.engine.rounds.faults import Fault
+from parsgd.errors import real_number
+from parsgd.kernels.compiler import Array
+from parsgd.support.arguments import argument, real
+
+__all__ = ["Crash", "Fault", "LittleIsEnough", "Mimic", "SignFlip"]
+
+
+class SignFlip(Fault):
+    """Each faulty worker sends minus the honest mean, times `scale`."""
+
+    scale: float = argument(real(above=0), default=1.0)
+
+    def forge(self, honest: Array, own: Array, rng: np.random.Generator) -> Array:
+        return -self.scale * honest.mean(0)
+
+
+class LittleIsEnough(Fault):
+    """Each faulty worker sends the honest mean plus so many standard `deviations`.
+
+    That is too near the honest updates to stand out, and always to the same side.
+
+    Baruch, Baruch and Goldberg (2019).
+    """
+
+    deviations: float = argument(real(), default=1.5)
+
+    def forge(self, honest: Array, own: Array, rng: np.random.Generator) -> Array:
+        spread = honest.std(0, ddof=1) if len(honest) > 1 else 0
+        return honest.mean(0) + self.deviations * spread
+
+
+class Mimic(Fault):
+    """Each faulty worker sends a copy of the first honest worker's update.
+
+    No update is wrong, but where shards differ, a robust merge then follows that one worker.
+
+    Karimireddy, He and Jaggi (2022).
+    """
+
+    def forge(self, honest: Array, own: Array, rng: np.random.Generator) -> Array:
+        return honest[0]
+
+
+class Crash(Fault):
+    """The faulty workers leave after `at` epochs, and come `back` after so many, if ever.
+
+    They miss every round that ends after `at` and starts before `back`.
+    """
+
+    at: float = argument(real(least=0))
+    back: float | None = argument(default=None)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.back is not None:
+            real_number("back", self.back, above=self.at)
+
+    def is_absent(self, start: float, end: float) -> bool:
+        return end > self.at and start < (self.back or math.inf)
+
+
+BUILT_IN = SignFlip, LittleIsEnough, Mimic, Crash
