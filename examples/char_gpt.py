@@ -105,6 +105,7 @@ def main() -> None:
     parser.add_argument("text", type=Path, help="a text file in UTF-8")
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--workers", type=int, default=1, choices=[1, 2, 3, 4, 6, 12])
+    parser.add_argument("--resume", type=Path, help="a folder in which to keep the run's state")
     given = parser.parse_args()
 
     net, training, validation = prepare(given.text.read_text(encoding="utf-8-sig"))
@@ -112,9 +113,8 @@ def main() -> None:
     rule = parsgd.TorchOptimizer(adamw, clip=1.0)
     strategy = parsgd.Synchronous(1, BATCH // given.workers, rule=rule)
     epochs = given.steps * BATCH / len(training)
-    result = parsgd.run(
-        problem, strategy, given.workers, epochs, schedule(epochs), checkpoints=10, callback=report
-    )
+    options = {"checkpoints": 10, "callback": report, "resume": given.resume}
+    result = parsgd.run(problem, strategy, given.workers, epochs, schedule(epochs), **options)
     print(f"{result.throughput * CONTEXT:,.0f} characters a second")
 
 

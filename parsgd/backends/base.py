@@ -8,17 +8,23 @@ from typing import Any, ClassVar, NamedTuple
 
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job, Variables
-from parsgd.engine.rounds.communicator import check_for_deadlock
+from parsgd.engine.rounds.communicator import HALTED, check_for_deadlock
 from parsgd.engine.rounds.ledger import Progress, total_traffic
+from parsgd.engine.rounds.process import Readiness
 from parsgd.engine.samples.strategy import Shared
 from parsgd.engine.strategy import Strategy
 from parsgd.engine.updates.scale import divide
 from parsgd.kernels.compiler import Array, forget_edited_kernels
+from parsgd.kernels.locks import Zeros
 from parsgd.kernels.memory import zeros_to_overlay
 from parsgd.kernels.reduction import mean_squared_spread
 from parsgd.problem.gradients import ModelState
 from parsgd.problem.ranks import Ranks
+from parsgd.storage.plain import CannotBeKept, attributes, from_plain, restore_attributes, to_plain
 from parsgd.support.values import Value
+
+_TOTALS = "samples", "computed", "missed", "seconds", "bytes", "rounds", "effort"
+_MOST_VAIN_HALTS = 100
 
 
 class MergeCost(NamedTuple):
@@ -45,6 +51,36 @@ def shared_variables(job: Job, initial: Array) -> Variables:
     """The variables of a per-sample strategy, in memory that its workers can share."""
     zeros = functools.partial(zeros_to_overlay, head=job.plan.private_weights)
     return job.variables(initial, zeros)
+
+
+class Allocator:
+    """Stands for `zeros`, and remembers the arrays that it has given out."""
+
+    def __init__(self, zeros: Zeros) -> None:
+        self._zeros, self.arrays = zeros, list[Array]()
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Array:
+        self.arrays.append(self._zeros(*arguments, **keywords))
+        return self.arrays[-1]
+
+
+def arrays_of(variables: Variables) -> list[Array]:
+    return [variables.w, *variables.slots, variables.slopes, variables.budget, variables.version]
+
+
+def saved_or_refusal(save: Callable[[], Any]) -> Any:
+    """An exception in another process would end the run as a failure of that process."""
+    try:
+        return save()
+    except CannotBeKept as error:
+        return str(error)
+
+
+def require_saved(found: list[Any]) -> list[Any]:
+    for own in found:
+        if isinstance(own, str):
+            raise CannotBeKept(own)
+    return found
 
 
 def sample_snapshot(job: Job, w: Array, shared: Shared, divisor: float) -> Snapshot:
@@ -102,11 +138,43 @@ class Session:
         self.effort = 0.0  # a simulator's repeatable estimate of the real seconds it has taken
         self.ended = False  # the strategy has nothing more to do
         self.left_early = False  # it has ended, though some of the budget is left
+        self.is_halted = False  # it has stopped short of its mark, so that it can be saved
+        self._vain_halts = 0
         self.overheads: dict[str, float] = {}  # seconds left out of `seconds`, by cause
 
-    def advance(self, mark: int) -> None:
-        """Run until `mark` samples have been seen, or the next point that allows a pause."""
+    def advance(self, mark: int, seeks: bool = False) -> None:
+        """Run until `mark` samples have been seen, or the next point that allows a pause.
+
+        If it `seeks`, it may halt sooner, at a point from which it can be saved.
+        """
         raise NotImplementedError
+
+    def can_be_saved(self) -> bool:
+        """As it stands. Raises `CannotBeKept` if it never can."""
+        raise NotImplementedError
+
+    def saved(self) -> dict[str, Any]:
+        """As plain data. Under MPI, only the reporting rank gets that of the processes."""
+        return {
+            "totals": to_plain(attributes(self, _TOTALS), "totals"),
+            "absent": sorted(self.absent),
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        restore_attributes(self, from_plain(saved["totals"]))
+        self.absent = frozenset(saved["absent"])
+
+    def _are_ready(self, job: Job, processes: Sequence[Readiness]) -> bool:
+        """For a round strategy. A transfer can be saved only once all workers have started it."""
+        for own in processes:
+            if own.refusal:
+                raise CannotBeKept(own.refusal)
+        started = {own.started for own in processes[: job.workers]}
+        is_ready = len(started) == 1 and all(own.is_ready for own in processes)
+        self._vain_halts = 0 if is_ready else self._vain_halts + self.is_halted
+        if self._vain_halts > _MOST_VAIN_HALTS:
+            raise CannotBeKept("its processes are never all between two rounds at one time")
+        return is_ready
 
     def _count_rounds(self, job: Job, processes: Sequence[Progress]) -> None:
         """Bring the totals up to date, from each process of a round-based strategy."""
@@ -117,6 +185,7 @@ class Session:
         self.samples = sum(own.samples for own in in_charge)
         server = job.workers if job.strategy.has_server else None
         self.ended = check_for_deadlock([own.state for own in processes], server)
+        self.is_halted = any(own.state == HALTED for own in processes)
         self.left_early = self.ended and not any(own.is_finished for own in in_charge)
         self.bytes, self.rounds = total_traffic(job, [own.traffic for own in processes], self.ended)
 

@@ -43,3 +43,9 @@ class ProcessDiagnostics:
         if isinstance(task.writes, CountedWrites):
             found.writes, found.lost_writes = map(int, task.writes.counts)
         return found
+
+
+def arrays_of_diagnostics(task: Task) -> list[Array]:
+    """Those in which a task counts, if it does."""
+    found = [task.probe.histogram, task.probe.totals] if isinstance(task.probe, Staleness) else []
+    return [*found, task.writes.counts] if isinstance(task.writes, CountedWrites) else found

@@ -60,6 +60,7 @@ class Job(Facts):
     straggler: float = 0.0
     row_numbers: Array | None = None  # see `Plan.numbers_per_row`; all workers share them
     resumed: RuleState = RuleState()  # noqa: RUF009
+    is_resumable: bool = False  # whether its state may be saved
     faults: Fault | None = None
     absent: frozenset[int] = frozenset()  # the workers that are away; see `without`
 

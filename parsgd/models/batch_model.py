@@ -59,6 +59,11 @@ class Trainee(Protocol):
     def changed_buffers(self) -> dict[str, Array]:
         """Those that are no longer as they were given."""
 
+    def saved(self) -> Any:
+        """All that training has changed in it besides the weights, as arrays and numbers."""
+
+    def restore(self, saved: Any) -> None: ...
+
 
 class BatchModel(Model):
     """A model whose gradient comes from Python: NumPy, JAX, or anything else.
@@ -133,6 +138,12 @@ class BatchModel(Model):
 
     def changed_buffers(self) -> dict[str, Array]:
         return {}
+
+    def saved(self) -> Any:
+        return None
+
+    def restore(self, saved: Any) -> None:
+        pass
 
     def find_buffers(
         self, w: Array, changed: Mapping[str, Array], batches: Iterable[Batch]

@@ -206,6 +206,13 @@ class GradientSource(abc.ABC):
         """In the process that has this rank."""
         return ModelState({})
 
+    def saved(self, rank: int) -> Any:
+        """All that this process needs to go on with its copy of the model, besides the weights."""
+        return None
+
+    def restore(self, rank: int, saved: Any) -> None:  # noqa: B027
+        pass
+
     def batch_seconds(self, rows: int) -> float | None:
         """The model's own estimate of the time of one gradient, if it has one."""
         return None

@@ -45,6 +45,11 @@ class Optimizer(Protocol):
     def to_evaluation(self, w: Array) -> Array | None:
         """What to add to `w` for the weights that are to be evaluated, if those are others."""
 
+    def saved(self) -> Any:
+        """All that it has learnt, as arrays and numbers."""
+
+    def restore(self, saved: Any) -> None: ...
+
 
 class Use(NamedTuple):
     """How a run is about to use a rule."""
@@ -116,6 +121,10 @@ class Rule(Part):
     def own_optimizer(self, trainee: Any, w: Array) -> Optimizer | None:
         """What updates `w` for this copy of a model in Python, if `direction` is not to do so."""
         return None
+
+    def described(self) -> str:
+        """All its settings, for the rule that `for_model` has returned."""
+        return repr(self)
 
     def check_use(self, use: Use) -> None:
         """Raise an `OptionError` if the rule cannot work in this way."""

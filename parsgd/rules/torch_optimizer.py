@@ -10,6 +10,7 @@ from parsgd.kernels.compiler import Array
 from parsgd.kernels.parts import NOT_COMPILED
 from parsgd.rules.base import Moment, Optimizer, Rule, Use
 from parsgd.support.arguments import argument
+from parsgd.support.values import description
 
 
 def _maker(name: str, given: object) -> None:
@@ -50,7 +51,11 @@ class TorchOptimizer(Rule):
         made, rule = _Optimizers(self.make, model.for_worker({}, dtype)), copy.copy(self)
         is_adaptive = not all(isinstance(each, torch.optim.SGD) for each in made.optimizers)
         vars(rule).update(_rate=made.rates[0], _is_adaptive=is_adaptive, _modal=bool(made.modal))
+        vars(rule).update(_settings=made.settings())
         return rule
+
+    def described(self) -> str:
+        return f"TorchOptimizer({vars(self)['_settings']}, clip={self.clip})"
 
     def own_optimizer(self, trainee: Any, w: Array) -> Optimizer:
         trainee.point_at(w)  # an optimiser may note where it starts
@@ -96,6 +101,21 @@ class _Optimizers:
             group["lr"] = step * (rate / self.rates[0])
         self._net.step(self.optimizers, w, gradient, marks)
         self._has_stepped = True
+
+    def settings(self) -> str:
+        kinds = [type(each).__name__ for each in self.optimizers]
+        groups = [
+            sorted({**group, "params": len(group["params"])}.items()) for group in self._groups()
+        ]
+        return description([kinds, groups])
+
+    def saved(self) -> Any:
+        return [self._has_stepped, [self._net.saved_optimizer(each) for each in self.optimizers]]
+
+    def restore(self, saved: Any) -> None:
+        self._has_stepped, states = saved
+        for optimizer, state in zip(self.optimizers, states, strict=True):
+            self._net.restore_optimizer(optimizer, state)
 
     def to_evaluation(self, w: Array) -> Array | None:
         if not (self.modal and self._has_stepped):

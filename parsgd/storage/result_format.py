@@ -25,7 +25,7 @@ from parsgd.support.machine import require_memory
 FORMAT = 4
 FILE = "result.npz"
 _PART = "part."
-_DAMAGE = (
+DAMAGE = (
     *(ValueError, KeyError, TypeError, OSError, EOFError, RuntimeError),
     *(zipfile.BadZipFile, zlib.error, tokenize.TokenError, SyntaxError),
 )
@@ -178,7 +178,7 @@ def describe(path: Path) -> Record | None:
     try:
         with zipfile.ZipFile(path) as archive, archive.open("description.npy") as stream:
             description = json.loads(np.lib.format.read_array(stream).tobytes())
-    except _DAMAGE:
+    except DAMAGE:
         return None
     keys = {"format", "parsgd", "run", "history"}
     return description if isinstance(description, dict) and keys <= description.keys() else None
@@ -199,7 +199,7 @@ def read(folder: Path) -> StoredResult:
         check_schema(description, Description)
     except DataError:
         raise
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise DataError(f"{path} is damaged: {type(error).__name__}: {error}") from None
     parts = {name.removeprefix(_PART): x for name, x in arrays.items() if name.startswith(_PART)}
     of_encoder = {name: arrays[name] for name in _ENCODER_ARRAYS if name in arrays}

@@ -12,7 +12,7 @@ from typing import IO
 def atomically(path: Path) -> Iterator[IO[bytes]]:
     """Open a temporary file that replaces `path` on success. On failure, `path` is unchanged."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    draft = path.with_name(f".{path.name[:64]}.{uuid.uuid4().hex}.part")
     try:
         with draft.open("wb") as stream:
             yield stream
@@ -22,6 +22,11 @@ def atomically(path: Path) -> Iterator[IO[bytes]]:
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
+        draft.unlink(missing_ok=True)
+
+
+def remove_drafts(path: Path) -> None:
+    for draft in path.parent.glob(f".{path.name}.{'?' * 32}.part"):
         draft.unlink(missing_ok=True)
 
 

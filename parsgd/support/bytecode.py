@@ -1,8 +1,12 @@
 """What can be read from the bytecode of a strategy's Python."""
 
+import dis
+import functools
 import inspect
+import re
 from collections.abc import Iterator
 from types import CodeType
+from typing import Any
 
 
 def names_reached(owner: object, method: str) -> set[str]:
@@ -24,3 +28,39 @@ def _with_inner(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _with_inner(constant)
+
+
+_LEAVING = "RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"
+
+
+@functools.lru_cache(1024)
+def live_locals(code: CodeType, offset: int) -> frozenset[str]:
+    """The variables that the code may read after this instruction, before it assigns to them."""
+    bytecode: Any = dis.Bytecode(code)
+    steps, live = list(bytecode), set[str]()
+    place = {step.offset: k for k, step in enumerate(steps)}
+    following = []
+    for k, step in enumerate(steps):
+        goes_on = step.opname not in _LEAVING and not re.match("JUMP(?!_IF)", step.opname)
+        targets = [step.argval] if step.opcode in (*dis.hasjrel, *dis.hasjabs) else []
+        targets += [e.target for e in bytecode.exception_entries if e.start <= step.offset < e.end]
+        following.append([place[target] for target in targets] + [k + 1] * goes_on)
+    start = max(k for at, k in place.items() if at <= offset)
+    for name in {*code.co_varnames, *code.co_cellvars, *code.co_freevars}:
+        waiting, seen = list(following[start]), set[int]()
+        while waiting and name not in live:
+            if (k := waiting.pop()) in seen or k == len(steps):
+                continue
+            seen.add(k)
+            if (use := _first_use(steps[k], name)) == "LOAD":
+                live.add(name)
+            elif use is None:
+                waiting += following[k]
+    return frozenset(live)
+
+
+def _first_use(step: dis.Instruction, name: str) -> str | None:
+    """One instruction may do two things, as STORE_FAST_LOAD_FAST does."""
+    uses = re.findall(r"(LOAD|STORE|DELETE)_(?:FAST(?!_AND_CLEAR)|DEREF|CLOSURE)", step.opname)
+    names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+    return next((use for use, own in zip(uses, names, strict=False) if own == name), None)

@@ -3,6 +3,7 @@
 import array
 import dataclasses
 import hashlib
+import numbers
 import re
 import sys
 from typing import Any, ClassVar, TypeVar, dataclass_transform
@@ -117,3 +118,23 @@ def subclasses_in(package: str, base: type[Kind]) -> tuple[type[Kind], ...]:
 
 def is_built_in(kind: Any) -> bool:
     return str(kind.__module__).partition(".")[0] == "parsgd"
+
+
+def description(thing: Any) -> str:
+    """A text that is the same in every process that holds an equal thing."""
+    import numpy as np
+
+    if isinstance(thing, np.ndarray) and not thing.dtype.hasobject:
+        return f"array {hashlib.sha256(thing.tobytes()).hexdigest()[:12]}"
+    if dataclasses.is_dataclass(thing) and not isinstance(thing, type):
+        fields = {field.name: getattr(thing, field.name) for field in dataclasses.fields(thing)}
+        return type(thing).__name__ + description(fields)
+    if isinstance(thing, dict):
+        return f"({', '.join(sorted(f'{key}={description(x)}' for key, x in thing.items()))})"
+    if isinstance(thing, list | tuple | np.ndarray):
+        return f"[{', '.join(map(description, thing))}]"
+    if isinstance(thing, set | frozenset):  # the order of a set of strings varies by process
+        return description(sorted(map(description, thing)))
+    if isinstance(thing, numbers.Number):
+        return str(thing)
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(thing))

@@ -56,6 +56,10 @@ class Launch:
     preconditioned: Preconditioned | None  # if so, the job's weights are in other variables
     start: Array  # the first weights, in the user's variables
     moved_rows: Array | None  # the row at each of the job's places, if they were shuffled
+    seconds_of_call: float | None = None  # if `max_seconds` limits this call, and not the whole run
+
+    def resumable(self) -> "Launch":
+        return dataclasses.replace(self, job=dataclasses.replace(self.job, is_resumable=True))
 
     @property
     def is_automatic(self) -> bool:

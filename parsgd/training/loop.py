@@ -2,7 +2,9 @@
 
 import bisect
 import contextlib
+import itertools
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,15 @@ from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.faults import pointing_at_users_line
 from parsgd.problem.compiled.risk import CompiledRisk
+from parsgd.storage.plain import CannotBeKept, attributes, from_plain, to_plain
+from parsgd.storage.records import Record
 from parsgd.storage.result_format import Diagnosis
 from parsgd.support.interrupts import Interrupt
 from parsgd.support.progress import ProgressBar
 from parsgd.training import checkpoints, remaining
 from parsgd.training.checkpoints import AVERAGE, CHECK, RECORD
 from parsgd.training.diagnosis import diagnose
+from parsgd.training.keeper import Keeper
 from parsgd.training.launch import Launch
 from parsgd.training.model_state import merged_state
 from parsgd.training.recorder import Recorder
@@ -26,6 +31,10 @@ from parsgd.training.stopping import StoppingRule
 
 # Compiled loops ignore Ctrl-C, so the work is cut into slices of about this length.
 _SLICE_SECONDS = 0.2
+_KEPT = (
+    *("start", "_requested", "_slice_samples", "_slice", "_pauses", "_next_deadline"),
+    *("_iterate_sum", "_iterates", "_averaging_seconds"),
+)
 
 
 class TrainingLoop:
@@ -35,7 +44,7 @@ class TrainingLoop:
     signals therefore goes through `Session.agree`, so that all ranks take the same path.
     """
 
-    def __init__(self, launch: Launch, recorder: Recorder, is_warm: bool) -> None:
+    def __init__(self, launch: Launch, recorder: Recorder, is_warm: bool, keeper: Keeper) -> None:
         problem, options = launch.problem, launch.options
         self._problem, self._job, self._options = problem, launch.job, options
         self._launch, self._backend, self.recorder = launch, launch.backend, recorder
@@ -44,10 +53,19 @@ class TrainingLoop:
         self.diagnosis: Diagnosis | None = None
         self._requested = 0  # the sample count that the session was last asked to reach
         self._slice_samples = 64 * launch.job.workers
+        # Until the session has reached that: its samples before, and the seconds taken since.
+        self._slice: tuple[int, float] | None = None
+        self._pauses = self._next_deadline = 0  # how many of each have passed
+        self._is_recorded = False  # whether the last checkpoint shows the session as it stands
+        self._keeper, self._limit = keeper, launch.seconds_of_call or options.max_seconds or np.inf
+        self._is_saving = False  # whether it is on its way to a point from which it can be saved
+        self.has_stopped_early = False
         self._iterate_sum: Any = 0.0
         self._merge_of_iterates = MergeCost()
         self._iterates, self._averaging_seconds = 0, 0.0
 
+        if keeper.under_way:
+            recorder.restore(keeper.under_way["recorder"])
         if not recorder.history:
             w = recorder.set_aside_untouched(launch.start) if is_warm else launch.start
             if not np.isfinite(start := problem.value_at(w)):
@@ -69,11 +87,15 @@ class TrainingLoop:
 
     def train(self, bar: ProgressBar, interrupt: Interrupt) -> str:
         """Open a session, run it to its end, and return the status."""
-        if self._stopping.has_reached_target(self.recorder.history[-1]["objective"]):
+        saved, self._keeper.under_way = self._keeper.under_way, None
+        if not saved and self._stopping.has_reached_target(self.recorder.history[-1]["objective"]):
             return "converged"
         with pointing_at_users_line():
             self.session = self._backend.open(self._job, self._launch.for_workers(self.recorder.w))
-        with contextlib.closing(self.session) as session:
+        with contextlib.closing(self.session) as session, self._naming_the_strategy():
+            if saved:
+                self._restore(saved)
+            del saved
             interrupt.defer()
             status = self._run_through_pauses(bar, interrupt)
             self.resources = session.resources()
@@ -82,26 +104,72 @@ class TrainingLoop:
         return status
 
     def _run_through_pauses(self, bar: ProgressBar, interrupt: Interrupt) -> str:
-        job, limit = self._job, self._options.max_seconds or np.inf
-        deadlines, due_next = checkpoints.deadlines(self._options), 0
-        for position, actions in checkpoints.pauses(job, self._options):
-            while self._requested < position:
-                self._advance_one_slice(position, deadlines[due_next])
-                bar.show(max(self._requested / job.samples, self.seconds / limit))
-                if self.session.agree(interrupt.is_set()):
-                    return self._pause({RECORD}, "interrupted") or "interrupted"
-                if self.recorder.stop_requested or self.session.ended or self.seconds >= limit:
+        job, session, options = self._job, self.session, self._options
+        deadlines, has_advanced = checkpoints.deadlines(options), False
+        for position, actions in itertools.islice(
+            checkpoints.pauses(job, options), self._pauses, None
+        ):
+            while self._requested < position or self._slice:
+                if has_advanced and (status := self._stop_or_save(interrupt)):
+                    return status
+                self._advance(position, deadlines[self._next_deadline])
+                has_advanced = True
+                bar.show(max(self._requested / job.samples, self.seconds / self._limit))
+                if self._slice:
+                    continue
+                if session.ended or self.seconds >= deadlines[-1]:
                     due = actions if self._requested >= position else set()
                     last = self._pause(due | {RECORD}, "finished") or "finished"
-                    is_met = self._options.tolerance and self.ended_by_itself
+                    is_met = options.tolerance and self.ended_by_itself
                     return "converged" if is_met and last == "finished" else last
-                if self.seconds >= deadlines[due_next]:
-                    due_next = min(bisect.bisect(deadlines, self.seconds), len(deadlines) - 1)
+                if self.seconds >= deadlines[self._next_deadline]:
+                    self._next_deadline = bisect.bisect(deadlines, self.seconds)
                     if status := self._pause({RECORD}, None):
                         return status
             if status := self._pause(actions, "finished" if position == job.samples else None):
                 return status
+            self._pauses += 1
         return "finished"
+
+    def _stop_or_save(self, interrupt: Interrupt) -> str | None:
+        """Returns a status if the run stops here. One that is kept stops only where it is saved."""
+        session, keeper, status = self.session, self._keeper, None
+        if session.agree(interrupt.is_set()):
+            status = "interrupted"
+        elif self.recorder.stop_requested or self.seconds >= self._limit:
+            status = "finished"
+        if keeper.keeps and (status or self._is_saving or session.agree(keeper.is_due())):
+            began = time.perf_counter()
+            self._is_saving = not session.can_be_saved()
+            if self._is_saving:
+                return None
+            keeper.save(self._saved(), began)
+        self.has_stopped_early = status is not None
+        if status and not self._is_recorded:
+            return self._pause({RECORD}, status)
+        return status
+
+    def _saved(self) -> Record:
+        own = attributes(self, _KEPT) | {"_merge_of_iterates": tuple(self._merge_of_iterates)}
+        loop = to_plain([own, vars(self._stopping)], "the run's progress")
+        return {"loop": loop, "recorder": self.recorder.saved(), "session": self.session.saved()}
+
+    def _restore(self, saved: Record) -> None:
+        own, stopping = from_plain(saved["loop"])
+        vars(self).update(own, _merge_of_iterates=MergeCost(*own["_merge_of_iterates"]))
+        self._stopping = StoppingRule(**stopping)
+        self.session.restore(saved["session"])
+        if self._launch.seconds_of_call:
+            self._limit += self.seconds
+
+    @contextlib.contextmanager
+    def _naming_the_strategy(self) -> Iterator[None]:
+        try:
+            yield
+        except CannotBeKept as error:
+            raise OptionError(
+                f"a run of {self._job.strategy!r} cannot be resumed: {error}"
+            ) from None
 
     @property
     def ended_by_itself(self) -> bool:
@@ -109,20 +177,32 @@ class TrainingLoop:
         session = self.session
         return session.ended and not session.left_early and session.samples < self._job.samples
 
-    def _advance_one_slice(self, position: int, deadline: float) -> None:
-        """Train towards the sample count `position`, and size the next slice from the pace."""
-        session, began, before = self.session, time.perf_counter(), self.session.samples
-        size = min(self._slice_samples, self._job.longest_stretch)
-        if deadline < np.inf and session.seconds > 0:
-            size = min(size, int((deadline - self.seconds) * before / session.seconds) + 1)
-        self._requested = min(position, max(self._requested, before) + max(1, size))
-        if self._requested > before or self._requested == self._job.samples:
-            effort = session.effort
-            session.advance(self._requested)
-            if session.left_early:
-                raise OptionError(_returned_early(self._job, session.samples))
-            simulated = self._backend.simulated
-            taken = session.effort - effort if simulated else time.perf_counter() - began
+    def _advance(self, position: int, deadline: float) -> None:
+        """Train for a slice towards the sample count `position`, or until the run can be saved.
+
+        A save does not move the ends of the slices, on which a timed run's checkpoints depend.
+        """
+        session = self.session
+        if self._slice is None:
+            size, before = min(self._slice_samples, self._job.longest_stretch), session.samples
+            if (
+                self.seconds < (deadline := min(deadline, self._limit)) < np.inf
+                and session.seconds > 0
+            ):
+                size = min(size, int((deadline - self.seconds) * before / session.seconds) + 1)
+            self._requested = min(position, max(self._requested, before) + max(1, size))
+            if self._requested <= before and self._requested != self._job.samples:
+                return
+            self._slice = before, 0.0
+        (before, taken), began, effort = self._slice, time.perf_counter(), session.effort
+        reached = session.samples
+        session.advance(self._requested, self._is_saving)
+        if session.left_early:
+            raise OptionError(_returned_early(self._job, session.samples))
+        taken += session.effort - effort if self._backend.simulated else time.perf_counter() - began
+        self._slice = (before, taken) if session.is_halted else None
+        self._is_recorded &= session.samples == reached
+        if not session.is_halted:  # the pace sizes the next slice
             pace = (session.samples - before) / (taken or 1e-9)
             size = min(16 * self._slice_samples, int(pace * _SLICE_SECONDS))
             self._slice_samples = session.agree(max(1, size))
@@ -139,13 +219,15 @@ class TrainingLoop:
         with self.recorder.evaluating():
             snapshot = self._reported_model()
             figures = self._figures(objective := self._objective_at(snapshot.weights))
-        if self._has_diverged(objective, status == "finished"):
+        is_end = status == "finished" and not (self.has_stopped_early and self._keeper.keeps)
+        if self._has_diverged(objective, is_end):
             status = "diverged"
         elif CHECK in actions and self._has_converged(snapshot.weights, **figures):
             status = "converged"
         if status or RECORD in actions:
             self.recorder.record(snapshot, figures, self.session, self.seconds)
-        return status or ("finished" if self.recorder.stop_requested else None)
+            self._is_recorded = True
+        return status
 
     def _objective_at(self, w: Array) -> float:
         """Many passes of a method such as Newton's leave the weights as they were."""
@@ -207,7 +289,7 @@ class TrainingLoop:
         state = merged_state(
             self._job.without(self.session.absent), self.session.model_states(self._job)
         )
-        self._problem.risk.carry(state.buffers)
+        self.recorder.carry(state.buffers)
         if state.to_evaluation is None:
             return snapshot
         return snapshot._replace(weights=snapshot.weights + state.to_evaluation)

@@ -19,6 +19,7 @@ def result_of(course: Course, status: str) -> Result:
     job, backend = launch.job, launch.backend
     off_the_clock = {"prepare": launch.problem.preparation_seconds}
     off_the_clock["evaluate"] = recorder.evaluation_seconds
+    off_the_clock |= {"save": course.keeper.seconds} if course.keeper.keeps else {}
     diagnoses = [stage.diagnosis for stage in stages if stage.diagnosis]
     strategies = (repr(strategy) for strategy, _ in itertools.groupby(s.strategy for s in stages))
     return Result(

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from parsgd.fitted.predictor import Predictor
 from parsgd.fitted.warm_start import warm_start
 from parsgd.kernels.compiler import Array
 from parsgd.problem.problem import Problem
+from parsgd.storage.plain import attributes, from_plain, to_plain
 from parsgd.training.result import Checkpoint
 
 
@@ -44,6 +45,7 @@ class Recorder:
         if self._warm and not self._warm.keeps:
             self._warm = None
         self._kept: Array | None = None
+        self._buffers: Mapping[str, Array] | None = None
         self.history: list[dict[str, float]] = []
         self.totals = Totals()  # at the last checkpoint
         self.stage: int | None = None  # counted from 0, in a run that may have several
@@ -77,6 +79,21 @@ class Recorder:
         if self._warm and self._problem.held_out:
             return metrics_of(self._problem, self.fitted(w))
         return metrics_at(self._problem, self._with_kept(w))
+
+    def carry(self, buffers: Mapping[str, Array]) -> None:
+        """From now on, the model is evaluated with these."""
+        self._buffers = dict(buffers)
+        self._problem.risk.carry(buffers)
+
+    def saved(self) -> Any:
+        own = attributes(self, ("w", "history", "stage", "evaluation_seconds", "_kept", "_buffers"))
+        return to_plain([own, tuple(self.totals), tuple(self._earlier)], "the history")
+
+    def restore(self, plain: Any) -> None:
+        own, totals, earlier = from_plain(plain)
+        vars(self).update(own, totals=Totals(*totals), _earlier=Totals(*earlier))
+        if self._buffers is not None:
+            self.carry(self._buffers)
 
     def begin_stage(self) -> None:
         self.stage, self._earlier = (self.stage or 0) + 1, self.totals
@@ -127,4 +144,4 @@ class Recorder:
                 checkpoint = Checkpoint(point, self.fitted(w))
                 with problem.risk.set_aside():
                     answer = self._callback(checkpoint)
-            self.stop_requested = session.agree(answer is True or answer is np.True_)
+            self.stop_requested |= session.agree(answer is True or answer is np.True_)

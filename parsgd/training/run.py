@@ -1,12 +1,12 @@
 """The entry point of one run: check the arguments, launch, train, and assemble the result."""
 
 import dataclasses
+import os
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 from parsgd.backends import Backend, Processes
-from parsgd.engine.rounds.faults import Fault
 from parsgd.engine.strategy import Strategy
 from parsgd.errors import OptionError, ParsgdWarning, flag
 from parsgd.problem.problem import Problem
@@ -14,6 +14,7 @@ from parsgd.problem.shards import as_shards
 from parsgd.support.docstrings import describe_options
 from parsgd.support.interrupts import deferred_interrupt
 from parsgd.support.progress import ProgressBar
+from parsgd.training.keeper import FolderKeeper, Keeper, check_folder
 from parsgd.training.launch import check_backend, check_strategy, count_workers, prepare_launch
 from parsgd.training.methods import first_method
 from parsgd.training.options import DECLARATIONS, Options
@@ -43,10 +44,11 @@ def run(
     average_from: float | None = None,
     gradient_cost: float = 0.0,
     straggler: float = 0.0,
-    faults: Fault | None = None,
+    faults: Any = None,
     gradient_norm: bool = False,
     diagnose: bool = False,
     callback: Callable[[Checkpoint], Any] | None = None,
+    resume: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> Result:
     """Minimise the problem's objective.
@@ -64,6 +66,9 @@ def run(
         backend: Where the workers run: `Processes()`, `Simulator()` or `MPI()`.
         callback: A function that is called with each `Checkpoint` while the clock is stopped.
             If it returns True, the run stops.
+        resume: A folder in which the run keeps its state, about once a minute and whenever it
+            stops. The same call then goes on from there, or returns the result if the run has
+            ended. If `epochs` is given, `max_seconds` limits each call and not the whole run.
         progress: Whether to show a progress bar. By default it is shown in a terminal or notebook.
     """
     given = dict(locals())
@@ -72,6 +77,7 @@ def run(
     given["shards"] = as_shards(shards, problem)
     options = Options(**{name: given[name] for name in DECLARATIONS})
     check_backend(backend)
+    check_folder(resume)
     if callback is not None and not callable(callback):
         raise OptionError(f"callback must be a function, not {callback!r}")
     progress = None if progress is None else flag("progress", progress)
@@ -81,12 +87,18 @@ def run(
     show = progress if backend.is_reporter() else False
     with deferred_interrupt() as interrupt, backend.guard(), problem.risk.in_use():
         asked = {"strategy": strategy, "named": is_named, "workers": workers, **vars(options)}
+        asked["resume"] = resume is not None
         backend.require_same(lambda: {"problem": problem.fingerprint, **asked})
         problem.risk.refresh()
         first = options if is_named else first_options(problem, options)
+        # A limit that ends only this call must not change the run's schedule.
+        of_call = options.max_seconds if resume and not options.is_timed else None
+        first = dataclasses.replace(first, max_seconds=None) if of_call else first
         launch = prepare_launch(problem, strategy, workers, first, backend, initial)
+        launch = dataclasses.replace(launch, seconds_of_call=of_call)
+        keeper = FolderKeeper(resume, launch, options, is_named) if resume else Keeper()
         bar, kind = ProgressBar(repr(strategy), show), course_for(launch, options, is_named)
-        course = kind(launch, options, initial, callback, bar, interrupt)
+        course = kind(launch, options, initial, callback, bar, interrupt, keeper)
         doubts = course.doubts()  # every MPI rank takes part in finding them
         for doubt in doubts if backend.is_reporter() else ():
             warnings.warn(doubt, ParsgdWarning, stacklevel=2)

@@ -5,6 +5,7 @@ guess that from the data. A stage that makes the model worse is taken back.
 """
 
 import dataclasses
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,11 +17,14 @@ from parsgd.problem.compiled.conditioning import scale_trouble
 from parsgd.problem.compiled.linearity import has_linear_scores
 from parsgd.problem.problem import Problem
 from parsgd.schedules import Auto, as_schedule
+from parsgd.storage.plain import from_plain, to_plain
+from parsgd.storage.records import Record, as_plain
 from parsgd.storage.result_format import Diagnosis
 from parsgd.strategies import Newton
 from parsgd.support.interrupts import Interrupt
 from parsgd.support.machine import available_memory
 from parsgd.support.progress import ProgressBar
+from parsgd.training.keeper import Keeper
 from parsgd.training.launch import Launch, Resumed, prepare_launch
 from parsgd.training.limits import describe_capped_batch, known_limit
 from parsgd.training.loop import TrainingLoop
@@ -61,9 +65,10 @@ class Course:
         callback: Callable[[Checkpoint], Any] | None,
         bar: ProgressBar,
         interrupt: Interrupt,
+        keeper: Keeper,
     ) -> None:
         self.first, self.options = launch, options  # the options are as the user gave them
-        self._bar, self._interrupt = bar, interrupt
+        self._bar, self._interrupt, self.keeper = bar, interrupt, keeper
         self._is_warm, self._start = initial is not None, launch.start  # of the latest stage
         self.recorder = Recorder(launch.problem, launch.options.gradient_norm, callback, initial)
         self.stages: list[Stage] = []
@@ -103,12 +108,36 @@ class Course:
         return self.recorder.history[-1]["objective"]
 
     def _run(self, launch: Launch) -> str:
-        loop, job = TrainingLoop(launch, self.recorder, self._is_warm), launch.job
-        self._start = loop.start
+        """A resumed run makes its decisions again, and takes the stages that had ended as given."""
+        keeper = self.keeper
+        if len(self.stages) < len(keeper.stages):
+            return self._recall(launch, keeper.stages[len(self.stages)])
+        loop = TrainingLoop(
+            launch.resumable() if keeper.keeps else launch, self.recorder, self._is_warm, keeper
+        )
+        status = self._train(loop, launch)
+        if keeper.keeps and not loop.has_stopped_early:
+            began, stage = time.perf_counter(), self.stages[-1]
+            diagnosis = stage.diagnosis and as_plain(vars(stage.diagnosis))
+            own = stage._asdict() | {"strategy": None, "diagnosis": diagnosis}
+            left = to_plain([status, self.is_at_optimum, self._start, own], "the stage")
+            keeper.stages.append({"stage": left, "recorder": self.recorder.saved()})
+            keeper.save(None, began)
+        return status
+
+    def _recall(self, launch: Launch, saved: Record) -> str:
+        status, self.is_at_optimum, self._start, own = from_plain(saved["stage"])
+        diagnosis = own["diagnosis"] and Diagnosis(**own["diagnosis"])
+        self.stages.append(Stage(**own | {"strategy": launch.job.strategy, "diagnosis": diagnosis}))
+        self.recorder.restore(saved["recorder"])
+        return status
+
+    def _train(self, loop: TrainingLoop, launch: Launch) -> str:
+        job = launch.job
         try:
             return loop.train(self._bar, self._interrupt)
         finally:
-            self.is_at_optimum = loop.ended_by_itself
+            self._start, self.is_at_optimum = loop.start, loop.ended_by_itself
             epochs = plain_epochs(min(job.epochs, loop.session.samples / job.rows))
             overheads = {"prepare": launch.preparation_seconds} | launch.steps.report()[1]
             found = loop.resources, loop.diagnosis, loop.has_stalled

@@ -7,13 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from parsgd.backends.base import Backend, MergeCost, Session, Snapshot
+from parsgd.backends.base import (
+    Backend,
+    MergeCost,
+    Session,
+    Snapshot,
+    require_saved,
+    saved_or_refusal,
+)
 from parsgd.backends.mpi.agreement import require_same
 from parsgd.backends.mpi.communicator import MPICommunicator
 from parsgd.backends.mpi.group import Group, world
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job
-from parsgd.engine.rounds.communicator import DONE, PAUSED
+from parsgd.engine.rounds.communicator import DONE, HALTED, PAUSED
 from parsgd.engine.rounds.process import Process
 from parsgd.engine.strategy import Strategy
 from parsgd.engine.updates.scale import divide
@@ -99,15 +106,15 @@ class _Session(Session):
     def total(self, array: Array) -> Array:
         return self._group.reduce(array)
 
-    def advance(self, mark: int) -> None:
+    def advance(self, mark: int, seeks: bool = False) -> None:
         job, comm, self._quiescent = self._job, self._comm, False
         # Two barriers, because a rank that fell asleep in the first would otherwise start late.
         self._group.reduce(self._group.reduce(0))
         began = time.perf_counter()
         comm.note_pause(began - comm.stopped_at)
         if process := self._process:
-            process.resume(mark)
-        if process is None or process.state in (PAUSED, DONE):
+            process.resume(mark, seeks)
+        if process is None or process.state in (PAUSED, HALTED, DONE):
             comm.settle()
         own = comm.stopped_at - began + comm.owed, process and process.progress()
         comm.waiting, comm.owed = comm.waiting + comm.owed, 0.0
@@ -143,6 +150,30 @@ class _Session(Session):
         mean = first + group.reduce(change * share)
         seconds = self.agree(time.perf_counter() - began)
         return Snapshot(mean, disagreement, MergeCost.of_all_reduce(job, seconds))
+
+    def can_be_saved(self) -> bool:
+        job, process = self._job, self._process
+        found = self._group.gather(process and process.readiness())[: job.processes]
+        if not self._are_ready(job, found):
+            return False
+        if any(own.is_transferring for own in found):
+            began = time.perf_counter()
+            if process:
+                process.finish_transfers()
+            self.seconds += self.agree(time.perf_counter() - began)
+        return True
+
+    def saved(self) -> dict[str, Any]:
+        own = self._process and saved_or_refusal(self._process.saved)
+        require_saved(self._group.gather(own if isinstance(own, str) else None))
+        found = self._group.pass_on({0: own})
+        return super().saved() | {"processes": list(found.values())[: self._job.processes]}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        super().restore(saved)
+        found = self._group.pass_on(dict(enumerate(saved.get("processes", ()))))
+        if self._process:
+            self._process.restore(found[0])
 
     def model_states(self, job: Job) -> list[ModelState]:
         return self._group.gather(job.source.state_of(self._group.rank))[: job.processes]

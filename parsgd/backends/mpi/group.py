@@ -163,6 +163,18 @@ class Group:
             requests += [self.comm.Isend(piece, rank) for piece in pieces.cut(sent)]
         wait(*requests)
 
+    def pass_on(self, things: dict[int, Any]) -> dict[int, Any]:
+        """Send each thing to the rank that is its key, and return what has come from each rank."""
+        pickles = [
+            pickle.dumps(things[rank]) if rank in things else b"" for rank in range(self.size)
+        ]
+        counts = np.array([len(each) for each in pickles])
+        received = self.counts_from_all(counts)
+        out, at = np.empty(received.sum(), np.uint8), np.cumsum(received) - received
+        self.exchange(np.frombuffer(b"".join(pickles), np.uint8), counts, out, received, at)
+        parts = enumerate(np.split(out, at[1:]))
+        return {rank: pickle.loads(part.data) for rank, part in parts if part.size}
+
     @contextlib.contextmanager
     def guard(self) -> Iterator[None]:
         """Re-raise an error that occurs on every rank. Abort the job if only some ranks fail."""

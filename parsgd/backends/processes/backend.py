@@ -8,9 +8,12 @@ import numpy as np
 import psutil
 
 from parsgd.backends.base import (
+    Allocator,
     Backend,
     Session,
     Snapshot,
+    arrays_of,
+    require_saved,
     round_snapshot,
     sample_snapshot,
     shared_variables,
@@ -31,6 +34,7 @@ from parsgd.kernels.compiler import Array
 from parsgd.kernels.locks import LINE
 from parsgd.kernels.memory import aligned_zeros, shared_zeros
 from parsgd.problem.gradients import ModelState
+from parsgd.storage.plain import put_back
 from parsgd.support import machine
 from parsgd.support.arguments import argument
 
@@ -83,7 +87,7 @@ class ProcessSession(Session):
         self._job = job
         self._group: Any = None
         self._in_rounds = job.strategy.in_rounds
-        self._divisors = [1.0]
+        self._divisors, self._in_common = [1.0], list[Array]()
         self._end_waits = np.zeros(job.processes)
         alone = job.processes == 1
         zeros: Any = aligned_zeros if alone else shared_zeros
@@ -99,7 +103,8 @@ class ProcessSession(Session):
             self._variables = (
                 job.variables(initial, zeros) if alone else shared_variables(job, initial)
             )
-            self._shared = allocate_shared(job, self._variables, zeros)
+            self._shared = allocate_shared(job, self._variables, allocator := Allocator(zeros))
+            self._in_common = arrays_of(self._variables) + allocator.arrays
             build, common = SampleMember, (self._variables, self._shared)
         arguments = (job, zeros(2 * LINE, np.int64), *common)
 
@@ -139,12 +144,12 @@ class ProcessSession(Session):
             return self._group.call(method, *arguments)
         return [getattr(self._member, method)(*arguments)]
 
-    def advance(self, mark: int) -> None:
+    def advance(self, mark: int, seeks: bool = False) -> None:
         job = self._job
         if self._in_rounds:
             if self._boxes:
                 self._boxes.words[BUSY] = job.processes
-            reports = self._call("advance", mark)
+            reports = self._call("advance", mark, seeks)
         else:
             self._variables.budget[LIMIT] = job.positions(mark)
             self._variables.running[0] = job.workers
@@ -180,6 +185,31 @@ class ProcessSession(Session):
         began, stopped = zip(*self._call("merge_for_checkpoint", self.absent), strict=True)
         return max(stopped) - min(began)
 
+    def can_be_saved(self) -> bool:
+        if not self._in_rounds:  # every worker has left its loop
+            return True
+        if not self._are_ready(self._job, found := self._call("readiness")):
+            return False
+        if self._boxes and any(own.is_transferring for own in found):
+            self._boxes.words[BUSY], began = self._job.processes, time.perf_counter()
+            self._call("finish_transfers")
+            self.seconds += time.perf_counter() - began
+        return True
+
+    def saved(self) -> dict[str, Any]:
+        own = {"divisors": list(map(float, self._divisors)), "waits": self._end_waits}
+        processes = require_saved(self._call("saved"))
+        return super().saved() | own | {"in common": self._in_common, "processes": processes}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        super().restore(saved)
+        self._divisors, self._end_waits = saved["divisors"], saved["waits"]
+        put_back(self._in_common, saved["in common"])
+        if self._group:
+            self._group.call_each("restore", [(own,) for own in saved["processes"]])
+        else:
+            self._member.restore(*saved["processes"])
+
     def rule_state(self) -> RuleState:
         """Where workers each have a state of their own, their mean."""
         job = self._job
@@ -213,7 +243,7 @@ class ProcessSession(Session):
             self._member.close()
         # Drop the shared memory first, so that closing the group tells the workers to unmap it.
         self.__dict__.update(
-            dict.fromkeys(("_member", "_variables", "_shared", "_vectors", "_boxes"))
+            dict.fromkeys(("_member", "_variables", "_shared", "_vectors", "_boxes", "_in_common"))
         )
         if self._group:
             self._group.close()

@@ -1,7 +1,6 @@
 """One process's use of the mailboxes in shared memory."""
 
 import collections
-import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -51,7 +50,7 @@ class SharedMemoryCommunicator(Communicator):
         self.stopped_at = 0.0
         self._outbox = collections.deque[tuple[int, Array, bool]]()  # receiver, part, is last
         self._started_merges = 0
-        self._overlapping = functools.cache(self._compile_overlapping)
+        self._overlapping_kernels: dict[Any, tuple[Any, Any]] = {}
         self._precompile()
         for dtype in _REAL if may_overlap else ():
             self._overlapping(dtype)
@@ -67,13 +66,15 @@ class SharedMemoryCommunicator(Communicator):
             merge = bound(all_reduce, self._boxes, stage, np.empty(TILE), self._rank, later=later)
             self._all_reduces[dtype] = merge, stage.shape[1]
 
-    def _compile_overlapping(self, dtype: np.dtype[Any]) -> tuple[Any, Any]:
-        boxes, stage, empty = self._boxes, self._boxes.stage.view(dtype), np.zeros(0, dtype)
-        tile, later = np.empty(TILE), (empty, True, 0, True)
-        return (
-            bound(started_merges.start, boxes, stage, self._rank, later=(empty, 1.0, 0)),
-            bound(started_merges.finish, boxes, stage, tile, self._rank, later=later),
-        )
+    def _overlapping(self, dtype: np.dtype[Any]) -> tuple[Any, Any]:
+        if dtype not in self._overlapping_kernels:
+            boxes, stage, empty = self._boxes, self._boxes.stage.view(dtype), np.zeros(0, dtype)
+            tile, later = np.empty(TILE), (empty, True, 0, True)
+            self._overlapping_kernels[dtype] = (
+                bound(started_merges.start, boxes, stage, self._rank, later=(empty, 1.0, 0)),
+                bound(started_merges.finish, boxes, stage, tile, self._rank, later=later),
+            )
+        return self._overlapping_kernels[dtype]
 
     async def all_reduce(self, array: Array, weight: float, mean: bool, size: int) -> None:
         if self._started:  # one of them may hold the stage

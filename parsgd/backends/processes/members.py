@@ -4,17 +4,18 @@ import functools
 import os
 import sys
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from parsgd.backends.base import saved_or_refusal
 from parsgd.backends.processes.communicator import SharedMemoryCommunicator
 from parsgd.backends.processes.mailboxes import Mailboxes
-from parsgd.engine.diagnostics import ProcessDiagnostics
+from parsgd.engine.diagnostics import ProcessDiagnostics, arrays_of_diagnostics
 from parsgd.engine.job import Job, RuleState, Variables
-from parsgd.engine.rounds.communicator import DONE, PAUSED, Communicator
+from parsgd.engine.rounds.communicator import DONE, HALTED, PAUSED, Communicator
 from parsgd.engine.rounds.ledger import Progress, Traffic
-from parsgd.engine.rounds.process import Process, mean_of_workers
+from parsgd.engine.rounds.process import Process, Readiness, mean_of_workers
 from parsgd.engine.samples.assembly import sample_task
 from parsgd.engine.samples.strategy import Shared, run_loop
 from parsgd.engine.samples.task import LIMIT, NEXT
@@ -22,6 +23,7 @@ from parsgd.engine.updates.scale import ScalePenalty, catch_up
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.locks import LINE, barrier, count_down
 from parsgd.problem.gradients import ModelState
+from parsgd.storage.plain import from_plain, put_back, to_plain
 from parsgd.support.bytecode import names_reached
 
 
@@ -66,6 +68,12 @@ class _Member:
     def model_state(self) -> ModelState:
         return self._job.source.state_of(self._rank)
 
+    def saved(self) -> Any:
+        return saved_or_refusal(self._saved)
+
+    def _saved(self) -> Any:
+        raise NotImplementedError
+
     def close(self) -> None:
         pass
 
@@ -103,6 +111,20 @@ class SampleMember(_Member):
     def diagnostics(self) -> ProcessDiagnostics:
         return ProcessDiagnostics.of(self._task)
 
+    def _own_arrays(self) -> list[Array]:
+        feed, counts = self._task.feed, arrays_of_diagnostics(self._task)
+        return [feed.budget, feed.marks, *counts]
+
+    def _saved(self) -> Any:
+        return to_plain(
+            [self._own_arrays(), self._job.source.saved(self._rank)], "the worker's state"
+        )
+
+    def restore(self, plain: Any) -> None:
+        arrays, model = from_plain(plain)
+        put_back(self._own_arrays(), arrays)
+        self._job.source.restore(self._rank, model)
+
 
 class RoundMember(_Member):
     def __init__(
@@ -117,10 +139,10 @@ class RoundMember(_Member):
         variables = job.variables(own, np.zeros)._replace(w=own)
         self._process = Process(job, rank, variables, self._comm)
 
-    def advance(self, mark: int) -> Report:
+    def advance(self, mark: int, seeks: bool) -> Report:
         began = self._start_together()
-        self._process.resume(mark)
-        if self._process.state in (PAUSED, DONE):
+        self._process.resume(mark, seeks)
+        if self._process.state in (PAUSED, HALTED, DONE):
             self._comm.settle()
         stopped = getattr(self._comm, "stopped_at", time.perf_counter())
         return Report(began, stopped, self._process.progress())
@@ -131,6 +153,18 @@ class RoundMember(_Member):
         first, last = (job.size * rank // job.processes for rank in (self._rank, self._rank + 1))
         mean_of_workers(job, self._vectors, first, last, self._vectors[-1])
         return began, time.perf_counter()
+
+    def readiness(self) -> Readiness:
+        return self._process.readiness()
+
+    def finish_transfers(self) -> None:
+        self._process.finish_transfers()
+
+    def _saved(self) -> Any:
+        return self._process.saved()
+
+    def restore(self, plain: Any) -> None:
+        self._process.restore(plain)
 
     def rule_state(self) -> RuleState:
         return self._process.rule_state()

@@ -176,8 +176,12 @@ class WorkerGroup:
         self._replies()
 
     def call(self, method: str, *arguments: Any) -> list[Any]:
+        return self.call_each(method, [arguments] * len(self._members))
+
+    def call_each(self, method: str, each: list[tuple[Any, ...]]) -> list[Any]:
+        """Each process gets arguments of its own."""
         self._busy = True
-        for process in self._members:
+        for process, arguments in zip(self._members, each, strict=True):
             with contextlib.suppress(OSError):
                 process.connection.send(("call", method, *arguments))
         return self._replies()

@@ -34,6 +34,7 @@ WORKER = record(
         ("step", "f8"),
         ("scratch", "i8"),  # its address
         ("claims", "i8"),  # so far, if all workers claim the same rows
+        ("is_at_top", "i8"),  # whether it is suspended where a new fiber would first be
     ]
 )
 RUN = record(
@@ -94,6 +95,12 @@ class VirtualProbe(_VirtualProbeFields, Staleness):
 
     def merged(self, since: Real) -> None:
         self.worker().merging += self.now() - since
+
+    def at_top(self) -> None:
+        if self.scheduler.state[0].is_stepping:
+            self.worker().is_at_top = 1
+            turns.return_to_driver(self.scheduler)
+            self.worker().is_at_top = 0
 
     def take_turn(self) -> None:
         turns.take_turn(self.scheduler)

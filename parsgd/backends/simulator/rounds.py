@@ -1,6 +1,7 @@
 """Interleaves the coroutines of a round-based strategy in virtual time."""
 
 import heapq
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from parsgd.backends.simulator.costs import Costs
 from parsgd.backends.simulator.world import Arriving, World
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job
-from parsgd.engine.rounds.communicator import DONE, PAUSED
+from parsgd.engine.rounds.communicator import DONE, HALTED, PAUSED
 from parsgd.engine.rounds.process import Process, mean_of_workers
 from parsgd.kernels.compiler import Array
 
@@ -30,10 +31,10 @@ class RoundSession(Session):
             for comm, own in zip(self.comms, self._vectors, strict=False)
         ]
 
-    def advance(self, mark: int) -> None:
+    def advance(self, mark: int, seeks: bool = False) -> None:
         job, world, served = self.job, self._world, self.job.strategy.has_server
         for comm, process in zip(self.comms, self._processes, strict=True):
-            if process.state == PAUSED:
+            if process.state in (PAUSED, HALTED):
                 world.wake(comm, _AT_ONCE)
         while world.events:
             time, ticket, rank, message = heapq.heappop(world.events)
@@ -46,9 +47,9 @@ class RoundSession(Session):
             if not (comm.wakes_on_mail if message else ticket == comm.ticket):
                 continue
             comm.wake_up(time)
-            (process := self._processes[rank]).resume(mark)
+            (process := self._processes[rank]).resume(mark, seeks)
             self._events_run += time != _AT_ONCE
-            if served and process.state == PAUSED:
+            if served and process.state in (PAUSED, HALTED):
                 break  # pending events stay queued for the next call
         self._count_rounds(job, [process.progress() for process in self._processes])
         self.seconds = self.comms[-1].clock if served else max(comm.clock for comm in self.comms)
@@ -64,6 +65,21 @@ class RoundSession(Session):
 
         with unscaled(job, vectors, [own.progress().divisor for own in self._processes]):
             return round_snapshot(job, vectors, merge)
+
+    def can_be_saved(self) -> bool:
+        return self._are_ready(self.job, [process.readiness() for process in self._processes])
+
+    def saved(self) -> dict[str, Any]:
+        processes = [process.saved() for process in self._processes]
+        own = {"world": self._world.saved(), "events run": self._events_run}
+        return super().saved() | own | {"processes": processes}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        super().restore(saved)
+        self._events_run = saved["events run"]
+        self._world.restore(saved["world"])
+        for process, own in zip(self._processes, saved["processes"], strict=True):
+            process.restore(own)
 
     def diagnostics(self) -> list[ProcessDiagnostics]:
         diagnostics = [process.diagnostics() for process in self._processes]

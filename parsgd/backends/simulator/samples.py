@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import functools
 import warnings
 from typing import Any
 
@@ -9,6 +10,7 @@ import numba
 import numpy as np
 
 from parsgd.backends.base import (
+    Allocator,
     MergeCost,
     Session,
     Snapshot,
@@ -27,11 +29,13 @@ from parsgd.backends.simulator.probe import (
     GreenletProbe,
     VirtualProbe,
 )
+from parsgd.backends.simulator.replay import Recording
+from parsgd.backends.simulator.sample_state import SampleState
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job
 from parsgd.engine.rounds.communicator import DONE, check_for_deadlock
 from parsgd.engine.samples.assembly import sample_task
-from parsgd.engine.samples.coordination import queue_traffic
+from parsgd.engine.samples.coordination import queue_traffic, queues_in
 from parsgd.engine.samples.probe import TimingProbe
 from parsgd.engine.samples.strategy import allocate_shared, run_loop
 from parsgd.engine.samples.task import BLOCK, FIRST, LIMIT, Task
@@ -41,6 +45,7 @@ from parsgd.kernels.compiler import Array
 from parsgd.kernels.locks import LINE
 from parsgd.kernels.memory import shared_zeros
 from parsgd.kernels.pipeline import tuple_classes
+from parsgd.storage.plain import CannotBeKept
 from parsgd.support.collector import without_garbage_collection
 from parsgd.support.values import is_built_in
 
@@ -66,8 +71,10 @@ class SampleSession(Session):
         self._ranks = [*range(job.workers, job.processes), *range(job.workers)]
         self._variables = variables = shared_variables(job, initial)
         variables.budget[LIMIT], variables.running[0] = job.positions(job.samples), job.workers
-        self._shared_words = 0
-        self._shared = allocate_shared(job, variables, self._counted_zeros)
+        self._shared = allocate_shared(job, variables, allocator := Allocator(shared_zeros))
+        self._shared_words = sum(x.size for x in allocator.arrays if x.dtype == np.int64)
+        self._allocated, self._scratches = allocator.arrays, list[Array]()
+        self._recording: Recording | None = None
         # Nothing races here, so this is the task of a run with one worker and no diagnostics.
         task = sample_task(dataclasses.replace(job, workers=1, diagnose=False), variables, 0)
         kind = VirtualProbe if _fits_small_stacks(job, task) else GreenletProbe
@@ -80,6 +87,7 @@ class SampleSession(Session):
                 penalty.state[DIVISOR:] if job.plan.access.same_rows else penalty.divisors
             )
         self._fibers, self._now, self._live = Fibers(self._scheduler), 0.0, job.processes
+        self._reached = 0.0  # the time at which the latest fiber will have spent what it owes
         try:
             for fiber in range(job.processes):
                 self._add_fiber(fiber, delay)
@@ -94,12 +102,6 @@ class SampleSession(Session):
                 stacklevel=2,
             )
         self._row_effort = 2e-9 * (job.work_per_row + 50)
-
-    def _counted_zeros(self, shape: Any, dtype: Any = float) -> Array:
-        array = shared_zeros(shape, dtype)
-        if array.dtype == np.int64:
-            self._shared_words += array.size
-        return array
 
     def _create_probe(self, kind: type[VirtualProbe], delay: int | None) -> VirtualProbe:
         job, costs, variables = self._job, self._costs, self._variables
@@ -149,6 +151,7 @@ class SampleSession(Session):
         )
         task, shared = self._shared.for_worker(own, rank)
         self._probe.workers["scratch"][fiber] = task.scratch.ctypes.data
+        self._scratches.append(task.scratch)
         self._run["shares_more"] |= shared is not None
         self._probe.workers["private"][fiber] = private = _private_weights(task.w, own.w)
         if private and delay is not None:
@@ -161,7 +164,7 @@ class SampleSession(Session):
             virtual.empty_delay_line(self._task)
 
     @without_garbage_collection()
-    def advance(self, mark: int) -> None:
+    def advance(self, mark: int, seeks: bool = False) -> None:
         job, run, state = self._job, self._run, self._scheduler.state[0]
         vectors = self._variables.w, *self._shared.copies()
         self._divisors[0] = reduce_divisor(vectors, job.penalty.unpenalised, self._divisors[0])
@@ -170,7 +173,11 @@ class SampleSession(Session):
         run["pause_at"] = -1 if is_last or job.plan.access.same_rows else limit
         run["rest_from"] = limit + is_last
         progress, checked, stalls = None, 0, 0
+        self._record(seeks and not job.plan.access.same_rows)
         while self._live and (run["done"] < limit or is_last or run["is_busy"]):
+            if self._recording and self._recording.is_complete:
+                self.is_halted = True
+                break
             if state["current"] == turns.NOBODY:
                 turns.choose_next(self._scheduler, self._now)
             is_stuck = state["current"] == turns.NOBODY
@@ -185,21 +192,36 @@ class SampleSession(Session):
                 looks = _MOST_LOOKS // job.processes if is_stuck else 0
                 if stalls > _MOST_STALLS + looks:
                     self._report_deadlock()
+        else:
+            self.seconds, self.is_halted = max(self.seconds, self._reached), False
         self.samples = self.computed = job.samples_in(run["done"])
         self.ended = self.left_early = not self._live and self.samples < mark
         self.effort = self.samples * self._row_effort
         self.bytes, self.rounds = queue_traffic(self._shared)
 
+    def _record(self, is_wanted: bool) -> None:
+        """Near the end of the run, some fibers have left, and it is sooner over than saved."""
+        if not is_wanted or self._live < self._job.processes:
+            self._recording = None
+        elif self._recording is None or self._recording.is_complete:
+            self._recording = self._memory.start_recording()
+        self._scheduler.state["is_stepping"] = self._recording is not None
+
     def _resume(self) -> None:
-        self._fibers.resume()
         scheduler, state = self._scheduler, self._scheduler.state[0]
+        if recording := self._recording:
+            recording.before_turn(resumed := int(state["current"]))
+        self._fibers.resume()
+        if recording and self._probe.workers["is_at_top"][resumed]:
+            recording.note_top()
         if (fiber := state["current"]) == turns.NOBODY:
             self._now = float(scheduler.fibers["clock"].max())
             return
         self._now, worker = float(scheduler.fibers["clock"][fiber]), self._probe.workers[fiber]
-        self.seconds = max(self.seconds, self._now + float(worker["owed"]))
+        self._reached = self._now + float(worker["owed"])
         if self._fibers.has_ended(fiber):
-            self._live -= 1
+            self.seconds, self._live = max(self.seconds, self._reached), self._live - 1
+            self._record(False)
             self._variables.running[0] -= self._ranks[fiber] < self._job.workers
             self._run["done"] += worker["has_row"]
             state["current"] = turns.NOBODY
@@ -221,6 +243,31 @@ class SampleSession(Session):
         each = costs.merge + costs.stream * w.itemsize
         seconds = costs.miss * np.count_nonzero(copies) + each * copies.sum()
         return found._replace(merge=MergeCost(float(seconds)))
+
+    @functools.cached_property
+    def _memory(self) -> SampleState:
+        arrays = self._allocated, self._scratches
+        return SampleState(
+            self._job, self._task, self._variables, self._shared, *arrays, self._fibers
+        )
+
+    def can_be_saved(self) -> bool:
+        job = self._job
+        if job.strategy.has_server and not list(queues_in(self._shared)):
+            raise CannotBeKept("in the simulator, its `serve` must take its work from a `Queue`")
+        if job.plan.access.same_rows:  # such loops all come to rest between two claims
+            return bool(self._probe.workers["is_at_top"].all())
+        return self._recording is not None and self._recording.is_complete
+
+    def saved(self) -> dict[str, Any]:
+        own = {"now": [self._now, self._reached], "fibers": self._memory.saved(self._recording)}
+        return super().saved() | own
+
+    @without_garbage_collection()
+    def restore(self, saved: dict[str, Any]) -> None:
+        super().restore(saved)
+        self._now, self._reached = saved["now"]
+        self._memory.restore(saved["fibers"])
 
     def diagnostics(self) -> list[ProcessDiagnostics]:
         found = [ProcessDiagnostics() for _ in self._ranks]

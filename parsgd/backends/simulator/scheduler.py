@@ -45,6 +45,7 @@ STATE = record(
         ("lines", "i8"),
         ("turns", "i8"),
         ("most_polls", "i8"),  # a fiber that exceeds this is taken to be in a spin loop
+        ("is_stepping", "i8"),  # whether every switch goes through the driver; see `replay.py`
     ]
 )
 ZERO, EVENTS = 0, 1
@@ -206,7 +207,7 @@ def return_to_driver(scheduler: Scheduler) -> None:
 def _hand_over(scheduler: Scheduler, own: Index, chosen: Index) -> None:
     state = scheduler.state[0]
     state.turns += 1
-    if state.turns % TURNS_BETWEEN_CHECKS == 0:
+    if state.turns % TURNS_BETWEEN_CHECKS == 0 or state.is_stepping:
         chosen = NOBODY
     if chosen != own:
         _switch(scheduler, own, chosen)

@@ -40,6 +40,7 @@ class VirtualTask(Task):
 
     def claim(self) -> Index:
         probe, run, worker = self.probe, self.probe.run[0], self.probe.worker()
+        probe.at_top()
         probe.finish_row()
         if worker.owed > 0:
             probe.settle()
@@ -140,12 +141,14 @@ class SameRowsTask(VirtualTask):
     def claim(self) -> Index:
         probe, run, worker = self.probe, self.probe.run[0], self.probe.worker()
         probe.finish_row()
+        worker.is_at_top = 1
         probe.settle()
-        worker.claims += 1
+        if worker.claims == run.claims and run.done >= run.rest_from:
+            run.is_busy = 0
+            turns.return_to_driver(probe.scheduler)
+        worker.is_at_top, worker.claims = 0, worker.claims + 1
         if worker.claims > run.claims:
-            run.claims, run.is_busy = worker.claims, 0
-            if run.done >= run.rest_from:
-                turns.return_to_driver(probe.scheduler)
+            run.claims = worker.claims
             run.cursor = run.is_busy = self.claim_for_all()
         turns.note_work(probe.scheduler)
         return run.cursor

@@ -29,6 +29,7 @@ from parsgd.engine.rounds.communicator import (
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.reduction import add_share
+from parsgd.storage.plain import from_plain, to_plain
 
 _QUEUED = "queued"  # the process has an entry in the event queue
 
@@ -112,6 +113,28 @@ class World:
         for rank in sorted(collective.waiters):
             self.wake(self.comms[rank], collective.ends_at)
 
+    def saved(self) -> Any:
+        """No collective is open by then."""
+        events = [(*rest, _opened(message)) for *rest, message in self.events]
+        return to_plain([events, self.tickets, self.collectives_end], "a message on its way")
+
+    def restore(self, plain: Any) -> None:
+        events, self.tickets, self.collectives_end = from_plain(plain)
+        self.events = [(time, ticket, rank, _closed(each)) for time, ticket, rank, each in events]
+
+
+def _opened(message: Mail | Arriving | None) -> Any:
+    if isinstance(message, Arriving):
+        return message.transfer, Mail(message.sender, message.payload).opened()
+    return message and (None, message.opened())
+
+
+def _closed(opened: Any) -> Mail | Arriving | None:
+    if opened is None:
+        return None
+    transfer, mail = opened[0], Mail(*opened[1]).closed()
+    return mail if transfer is None else Arriving(transfer, mail.sender, mail.payload)
+
 
 def _reduced(mean: bool, parts: Sequence[tuple[Array, float]]) -> Array:
     arrays, weights = zip(*parts, strict=True)
@@ -134,6 +157,11 @@ def _reducing(mean: bool) -> Combining:
 
 class VirtualCommunicator(Communicator):
     is_virtual = True
+    _KEPT = (
+        *Communicator._KEPT,
+        *("clock", "outbound_free", "inbound_free", "wakes_on_mail", "ticket", "joined", "rng"),
+        "job_in_hand",
+    )
 
     def __init__(self, world: World, rank: int) -> None:
         super().__init__()
@@ -166,7 +194,7 @@ class VirtualCommunicator(Communicator):
         if rows == 0:
             return
         if self.job_in_hand is None:  # a run that is resumed may have one
-            if any(mail.arrival <= self.clock for mail in self.inbox):
+            if self.inbox:
                 return
             self.job_in_hand = self.clock, self._duration(rows, rows)
             self.world.wake(self, sum(self.job_in_hand))

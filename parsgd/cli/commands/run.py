@@ -31,6 +31,10 @@ def run(
     compress: Annotated[str | None, Option(help="Its compressor, as in top-k:0.01.")] = None,
     merge: Annotated[str | None, Option(help="Its merge, as in median or krum:2.")] = None,
     out: Annotated[Path | None, Option(help="A folder for the model and the history.")] = None,
+    resume: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Keep the run's state there. The same command goes on from it."),
+    ] = None,
     json: flags.Json = False,
     **values: Any,
 ) -> int:
@@ -54,7 +58,13 @@ def run(
     check_out(out, result_folder.FILES, [data, values["test"]], backend)
     problem = load_problem(data, flags.given(values, [*flags.DATA, "seed"]), backend)
     result = parsgd.run(
-        problem, chosen, workers, backend=backend, progress=values["progress"], **options
+        problem,
+        chosen,
+        workers,
+        backend=backend,
+        progress=values["progress"],
+        resume=resume,
+        **options,
     )
     if backend.is_reporter():
         is_untrained = result.status == "interrupted" and not result.samples

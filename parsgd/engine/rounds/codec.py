@@ -11,6 +11,8 @@ from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.models.base import Layout
 from parsgd.problem.gradients import Gradient
+from parsgd.storage.plain import CannotBeKept, restore_attributes
+from parsgd.support.values import Value
 
 
 def _values(update: Array) -> Array:
@@ -124,3 +126,21 @@ class Codec:
             name = type(self.compressor).__name__
             raise OptionError(f"{name}.decode must return {size} numbers, not {values.shape}")
         return np.append(np.zeros(message.idle, values.dtype), values) if message.idle else values
+
+    def saved(self) -> dict[str, Any]:
+        started = {key: _state_of(own, self.compressor) for key, own in self._started.items()}
+        return {"rng": self._rng, "memories": self._memories, "started": started}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._rng, self._memories = saved["rng"], saved["memories"]
+        for key, state in saved["started"].items():
+            restore_attributes(self._own(*key), state)
+
+
+def _state_of(own: Any, compressor: Any) -> dict[str, Any]:
+    """The attributes of what `Compressor.start` has returned, apart from its settings."""
+    if own is compressor:
+        return {}
+    if not hasattr(own, "__dict__") or getattr(own.encode, "__self__", None) is not own:
+        raise CannotBeKept(f"what {compressor!r}.start returns must keep its state in attributes")
+    return {name: x for name, x in vars(own).items() if not isinstance(x, Value)}

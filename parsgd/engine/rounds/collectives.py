@@ -9,10 +9,11 @@ import numpy as np
 
 from parsgd.engine.rounds.communicator import Combining, Transfer
 from parsgd.engine.rounds.messages import message_bytes
-from parsgd.engine.rounds.peer import Peer, must_be_awaited
+from parsgd.engine.rounds.peer import Peer, made_once, must_be_awaited
 from parsgd.errors import OptionError, whole_number
 from parsgd.kernels.compiler import Array
 from parsgd.problem.gradients import Gradient
+from parsgd.storage.plain import Kind
 
 _REAL = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -28,6 +29,15 @@ class Pending:
 
     def __deepcopy__(self, memo: Any) -> "Pending":
         return self
+
+    @classmethod
+    def kind(cls, worker: Any) -> Kind:
+        """How one is saved. By then it is done."""
+
+        def pack(pending: Pending) -> list[Any]:
+            return [pending.transfer.result, pending.transfer.joined_at, pending.transfer.ends_at]
+
+        return Kind("pending", cls, pack, lambda x: cls(worker, Transfer(x[0], True, *x[1:])))
 
 
 class Collectives(Peer):
@@ -49,6 +59,7 @@ class Collectives(Peer):
         await self._all_reduce(array, 1.0, False, compressed, name)
         return array
 
+    @made_once()
     def start_average(
         self, array: Array, weight: float = 1.0, *, compressed: bool = False, name: Any = None
     ) -> Pending:
@@ -58,10 +69,12 @@ class Collectives(Peer):
         """
         return self._start_all_reduce(array, float(weight), True, compressed, name)
 
+    @made_once()
     def start_sum(self, array: Array, *, compressed: bool = False, name: Any = None) -> Pending:
         """Begin `sum`, and return at once, as `start_average` does."""
         return self._start_all_reduce(array, 1.0, False, compressed, name)
 
+    @made_once()
     def start_combining(
         self, weight: float, message: Any, combine: Callable[..., Any], adds_up: bool = False
     ) -> Pending:
@@ -106,6 +119,7 @@ class Collectives(Peer):
         self._before_collective(None)
         size = self._counted(counted)
         payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+        self._ledger.started += 1
         return self._comm.start_all_gather(self.rank, self.workers, payload, size, combine)
 
     async def _gather(self, message: Any, counted: Any, function: Any) -> Any:
@@ -178,6 +192,7 @@ class Collectives(Peer):
         self._before_collective(None)
         if compressed and self._codec.compressor:
             return self._start_compressed(array, weight, mean, self._name_of(array, name))
+        self._ledger.started += 1
         return Pending(self, self._comm.start_all_reduce(array, weight, mean, self._counted(array)))
 
 

@@ -2,14 +2,17 @@
 
 import collections
 import dataclasses
+import pickle
 import types
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator
 from typing import Any, NamedTuple, TypeVar
 
 from parsgd.errors import DeadlockError
 from parsgd.kernels.compiler import Array
+from parsgd.storage.plain import attributes, restore_attributes
 
 PAUSED, DONE = "paused", "done"
+HALTED = "halted"  # paused before its time, at a point from which it can be saved
 _GATHERED = b"g"  # marks a part of an all-gather. No pickle starts with it.
 Found = TypeVar("Found")
 
@@ -24,6 +27,13 @@ class Mail(NamedTuple):
     sender: int
     payload: bytes
     arrival: float = 0.0  # in virtual time
+
+    def opened(self) -> tuple[int, Any, float]:
+        """With the message in place of its pickle."""
+        return self.sender, pickle.loads(self.payload), self.arrival
+
+    def closed(self) -> "Mail":
+        return self._replace(payload=pickle.dumps(self.payload, pickle.HIGHEST_PROTOCOL))
 
 
 @dataclasses.dataclass(eq=False)
@@ -48,6 +58,7 @@ class Communicator:
     """One process's connection to the others. This base class serves a single-process run."""
 
     is_virtual = False
+    _KEPT: tuple[str, ...] = "waiting", "merging", "is_present"
 
     def __init__(self) -> None:
         self.inbox: collections.deque[Mail] = collections.deque()
@@ -98,6 +109,13 @@ class Communicator:
         if self._started:
             await self.finish(self._started[-1][0])
 
+    def abandon_transfers(self) -> None:
+        self._started.clear()
+
+    @property
+    def is_transferring(self) -> bool:
+        return bool(self._started)
+
     def compute(self, work: Callable[..., Found], *arguments: Any) -> Found:
         """Return `work(*arguments)`. Transfers go on meanwhile."""
         return work(*arguments)
@@ -147,6 +165,16 @@ class Communicator:
                     return mail
             await self.wait_for_mail(source)
 
+    def saved(self) -> dict[str, Any]:
+        return {
+            "own": attributes(self, self._KEPT),
+            "inbox": [mail.opened() for mail in self.inbox],
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        restore_attributes(self, saved["own"])
+        self.inbox.extend(Mail(*mail).closed() for mail in saved["inbox"])
+
 
 def mail_from(source: int | None) -> str:
     return "waits for a message from " + ("anyone" if source is None else f"process {source}")
@@ -161,8 +189,10 @@ def check_for_deadlock(states: list[str], server: int | None = None) -> bool:
 
     Raises `DeadlockError` if some are still waiting and none is merely paused for a checkpoint.
     """
-    if PAUSED in states or all(state == DONE for state in states):
-        return PAUSED not in states
+    if PAUSED in states or HALTED in states:
+        return False
+    if all(state == DONE for state in states):
+        return True
     described = [
         f"process {rank} {'has ended' if state == DONE else state}"
         for rank, state in enumerate(states)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -111,3 +112,13 @@ class CompiledSteps(LocalSteps):
         self._batch.sums.totals[:] = gradient
         self._apply_batch(sample, version, staleness)
         self.updates += 1
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        super().restore(saved)
+        self._count_updates_from(self._restarted_at)
+
+    def _arrays(self) -> dict[str, Array]:
+        own = {"scale": self._scale.state}
+        if self._job.in_batches or self._job.plan.exchanges_gradients:
+            own["batches"] = self._batch.updates
+        return super()._arrays() | own

@@ -38,6 +38,7 @@ class Ledger:
     sent_to_server: int = 0
     received: int = 0
     rounds: int = 0
+    started: int = 0  # collectives
     missed: int = 0  # rows, while the worker was away
     computing: float = 0.0  # real seconds
     last_call: "CoroutineType[Any, Any, Any] | None" = None

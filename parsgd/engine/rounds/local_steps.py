@@ -17,6 +17,7 @@ from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.locks import burn
 from parsgd.problem.gradients import Gradient
+from parsgd.storage.plain import attributes, put_back, restore_attributes
 
 
 class LocalSteps(abc.ABC):
@@ -25,7 +26,7 @@ class LocalSteps(abc.ABC):
     loop: Any = None  # what the plan's `local_loop` has returned
 
     def __init__(self, job: Job, rank: int, variables: Variables) -> None:
-        self._job, self.w = job, variables.w
+        self._job, self._rank, self.w = job, rank, variables.w
         self.rows = 0  # visited so far
         self.updates = 0  # that the rule has made
         self._restarted_at = 0  # how many of those were made before the rule last began afresh
@@ -127,3 +128,26 @@ class LocalSteps(abc.ABC):
         if gradient[-1] > 0:  # it has rows
             self._apply(gradient, sample, version, version - read_at)
             self.stalenesses[max(0, version - read_at)] += 1
+
+    def saved(self) -> dict[str, Any]:
+        counts = attributes(self, ("rows", "updates", "_restarted_at", "stalenesses", "_versions"))
+        slopes, model = self._state.slopes[self._own_rows()], self._job.source.saved(self._rank)
+        return {"counts": counts, "arrays": self._arrays(), "slopes": slopes, "model": model}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        restore_attributes(self, saved["counts"])
+        put_back(self._arrays(), saved["arrays"])
+        self._state.slopes[self._own_rows()] = saved["slopes"]
+        self._job.source.restore(self._rank, saved["model"])
+
+    def _arrays(self) -> dict[str, Array]:
+        """Those that carry something from one step to the next."""
+        found = {f"slot {k}": slot for k, slot in enumerate(self._state.slots)}
+        if self._correction:
+            found |= attributes(self._correction, ("pull", "numbers", "caught_up"))
+        return found | {"marks": self._feed.marks}
+
+    def _own_rows(self) -> Any:
+        """All workers share the `row_numbers`."""
+        is_shared = self._job.row_numbers is not None and self._job.shards.order.size
+        return self._job.shards.rows_of(self._rank) if is_shared else slice(None)

@@ -1,7 +1,7 @@
 """The outer optimiser, which takes a merged change of the weights as a gradient."""
 
 import collections
-import functools
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.problem.penalty import Penalty
 from parsgd.rules.base import Moment, Optimizer, Rule, clip_factor
+from parsgd.storage.plain import put_back
 
 
 class OuterOptimizer:
@@ -24,11 +25,10 @@ class OuterOptimizer:
         state = State.create(rule, w, slots, job.usage.inverse_counts)
         self._rule, self._state, self._job = rule, state, job
         self._own = job.source.own_optimizer(rule, w)
-        self._of_part = functools.cache(self._optimizer_of)
-        self._of_part(0, w.size)  # this compiles it
+        self._of_part = {(0, w.size): self._optimizer_of(0, w.size)}  # this compiles it
         self._updates = collections.Counter[int]()  # of each part, by its first weight
 
-    def _optimizer_of(self, first: int, last: int) -> Optimizer:
+    def _optimizer_of(self, first: int, last: int) -> Optimizer | CompiledOptimizer:
         if self._own and last - first < self._w.size:
             raise OptionError(f"{self._rule!r} cannot take an outer step on a part of the weights")
         edges = np.array([first, last], np.int64)
@@ -44,6 +44,18 @@ class OuterOptimizer:
         if self._clip:
             self._gradient[part] *= clip_factor(float(np.linalg.norm(gradient)), self._clip)
         moment = Moment(self._updates[first])
-        self._of_part(first, last).step(self._w, self._gradient, self._marks, step, moment)
+        if (first, last) not in self._of_part:
+            self._of_part[first, last] = self._optimizer_of(first, last)
+        self._of_part[first, last].step(self._w, self._gradient, self._marks, step, moment)
         self._gradient[part] = 0  # a rule may look at the whole vector
         self._updates[first] += 1
+
+    def saved(self) -> dict[str, Any]:
+        own = self._own and self._own.saved()
+        return {"slots": self._state.slots, "updates": self._updates, "own": own}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        put_back(self._state.slots, saved["slots"])
+        self._updates = saved["updates"]
+        if self._own:
+            self._own.restore(saved["own"])

@@ -3,13 +3,14 @@
 import functools
 import pickle
 from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
 from parsgd.engine.job import Job
 from parsgd.engine.rounds.codec import Codec
 from parsgd.engine.rounds.communicator import Communicator
+from parsgd.engine.rounds.journal import Call, Journal
 from parsgd.engine.rounds.ledger import Ledger
 from parsgd.engine.rounds.local_steps import LocalSteps
 from parsgd.engine.rounds.messages import message_bytes
@@ -18,10 +19,12 @@ from parsgd.errors import DeadlockError, OptionError, real_number, whole_number
 from parsgd.kernels.compiler import Array
 from parsgd.models.base import Layout
 from parsgd.problem.gradients import Gradient
+from parsgd.storage.plain import attributes
 
 Caller = TypeVar("Caller", bound="Peer")
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def must_be_awaited(
@@ -33,14 +36,42 @@ def must_be_awaited(
     def call(peer: Any, /, *arguments: Any, **keywords: Any) -> Coroutine[Any, Any, Answer]:
         ledger = peer._ledger
         ledger.require_awaited()
-        ledger.last_call = coroutine = method(peer, *arguments, **keywords)
+        if (journal := peer._journal) is None:
+            coroutine = method(peer, *arguments, **keywords)
+        else:
+            coroutine = journal.awaited(peer, method, Call(method.__name__, arguments, keywords))
+            coroutine.__name__ = method.__name__
+        ledger.last_call = coroutine
         return coroutine
 
     return call
 
 
+def made_once(moves_weights: bool = False) -> Callable[[Method], Method]:
+    """For a call that a restarted coroutine must not repeat. It gets the earlier result instead."""
+
+    def decorate(method: Any) -> Any:
+        @functools.wraps(method)
+        def call(peer: Any, /, *arguments: Any, **keywords: Any) -> Any:
+            if (journal := peer._journal) is None:
+                return method(peer, *arguments, **keywords)
+            return journal.called(
+                peer, method, Call(method.__name__, arguments, keywords), moves_weights
+            )
+
+        return call
+
+    return decorate
+
+
 class Peer:
     """Workers have ranks 0 .. P − 1, and a server P."""
+
+    role: ClassVar[str] = "worker"
+    _MEMORY: ClassVar[tuple[str, ...]] = (
+        *("weights", "state", "reported", "samples", "updates", "_run_samples"),
+        *("_has_computed", "_is_mid_round", "_unnamed", "_idle_exchanges"),
+    )
 
     def __init__(
         self, job: Job, rank: int, local: LocalSteps, ledger: Ledger, comm: Communicator
@@ -62,16 +93,19 @@ class Peer:
         self._is_mid_round = False
         self._unnamed = 0  # the updates with no name that it has compressed since it last computed
         self._run_samples = 0  # the server's count, which its messages carry along
+        self._journal: Journal | None = None
 
     @property
     def layout(self) -> Layout:
         """For each parameter's name, its slice of `weights` and its shape."""
         return self.job.layout
 
+    @made_once()
     def spend(self, numbers: float) -> None:
         """Tell a simulator of the strategy's own arithmetic: one pass over so many numbers."""
         self._comm.spend_on_arithmetic(real_number("numbers", numbers, least=0))
 
+    @made_once(moves_weights=True)
     def descend(self, gradient: Array, step: float, part: slice = slice(None)) -> None:
         """Let the plan's `outer_rule` move the weights, as if this vector were their gradient.
 
@@ -83,6 +117,7 @@ class Peer:
             )
         self._outer.descend(gradient, step, part)
 
+    @made_once()
     def compress(self, update: Array, name: Any = None) -> Any:
         """The message for a change of the weights or a gradient, by the strategy's `compress`.
 
@@ -165,3 +200,33 @@ class Peer:
     def _apply(self, gradient: Array, sample: int, read_at: int | None) -> None:
         self._local.apply(gradient, sample, self.updates, read_at)
         self.updates += 1
+
+    # For a run that can be resumed.
+
+    def memory(self) -> dict[str, Any]:
+        """All that the strategy's own code can see or change without `await`. It is no copy."""
+        return attributes(self, self._MEMORY)
+
+    def saved(self) -> dict[str, Any]:
+        """The rest."""
+        return {"codec": self._codec.saved(), "outer": self._outer and self._outer.saved()}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._codec.restore(saved["codec"])
+        if self._outer:
+            self._outer.restore(saved["outer"])
+
+    def is_order(self, call: Call) -> bool:
+        """Whether this is how a client gets its work."""
+        return False
+
+    def can_reenter(self, call: Call, is_paused: bool) -> bool:
+        """Whether this call, in which it is suspended, goes on if it is made again."""
+        return call.name in ("receive", "receive_any")
+
+    def halts_to_be_saved(self) -> bool:
+        return True
+
+    def patience(self, variable: str | None) -> int:
+        """How many places in a row may fail to allow a restart, before none is expected to."""
+        raise NotImplementedError

@@ -43,7 +43,7 @@ class PythonSteps(LocalSteps):
             self._learner.restart_optimizer()
             self._choose_optimizers()
 
-    def _optimizer_for(self, state: State) -> Optimizer:
+    def _optimizer_for(self, state: State) -> Optimizer | CompiledOptimizer:
         job = self._job
         own = self._learner.optimizer
         return own or CompiledOptimizer(job.rule, state, job.proximal_penalty, job)

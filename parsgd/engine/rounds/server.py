@@ -17,6 +17,8 @@ from parsgd.kernels.compiler import Array
 class Server(Peer):
     """A server hands out the run's sample budget, and holds the weights that are evaluated."""
 
+    role, _MEMORY = "server", (*Peer._MEMORY, "_granted", "_rng")
+
     def __init__(
         self, job: Job, rank: int, local: LocalSteps, ledger: Ledger, comm: Communicator
     ) -> None:
@@ -26,8 +28,21 @@ class Server(Peer):
     @property
     def finished(self) -> bool:
         """Whether the whole budget has been handed out, and some of it has been counted."""
+        self._may_begin_round()
+        return not self.has_steps_left
+
+    @property
+    def has_steps_left(self) -> bool:
+        return max(self._granted, self.samples) < self.job.samples or self.samples == 0
+
+    def _may_begin_round(self) -> None:
         self._ledger.require_awaited()
-        return max(self._granted, self.samples) >= self.job.samples and self.samples > 0
+        if self._journal:
+            self._journal.may_begin_round(self)
+
+    def patience(self, variable: str | None) -> int:
+        """A round may take a few calls for each worker."""
+        return 8 * (self.workers + 1)
 
     @must_be_awaited
     async def send(self, to: int, message: Any) -> None:
@@ -56,7 +71,7 @@ class Server(Peer):
 
     def grant(self, rows: int) -> int:
         """Take up to `rows` rows from the budget and return how many, or 0 if it is spent."""
-        self._ledger.require_awaited()
+        self._may_begin_round()
         rows = min(rows, self.job.samples - self._granted)
         self._granted += rows
         return rows

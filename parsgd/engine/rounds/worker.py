@@ -9,9 +9,10 @@ import numpy as np
 from parsgd.engine.job import Job
 from parsgd.engine.rounds.collectives import Collectives
 from parsgd.engine.rounds.communicator import PAUSED, Communicator, suspend
+from parsgd.engine.rounds.journal import Call
 from parsgd.engine.rounds.ledger import Ledger
 from parsgd.engine.rounds.local_steps import LocalSteps
-from parsgd.engine.rounds.peer import must_be_awaited
+from parsgd.engine.rounds.peer import made_once, must_be_awaited
 from parsgd.errors import OptionError, real_number
 from parsgd.kernels.compiler import Array
 from parsgd.problem.gradients import Gradient
@@ -29,6 +30,8 @@ class Worker(Collectives):
     of a shard's rows that each visit stands for, and otherwise it is 1.
     """
 
+    _MEMORY = (*Collectives._MEMORY, "counted", "_steps", "_all_steps", "_allowed", "_training")
+
     def __init__(
         self, job: Job, rank: int, local: LocalSteps, ledger: Ledger, comm: Communicator
     ) -> None:
@@ -39,7 +42,9 @@ class Worker(Collectives):
         self._batch_size, self._shard_size = job.plan.batch_size, job.shards.visits(rank)
         self._steps_per_epoch = -(-job.shards.pace(rank) // self._batch_size)
         self._steps, self._all_steps = 0, self._steps_for(job.samples)
-        self._train_began = 0  # the steps before the latest `train`
+        # Within `train`, the steps and the visited rows before it.
+        self._training: tuple[int, int] | None = None
+        self._longest_call = 0  # in steps
         self._allowed = 0  # the steps that it is known to have before the next pause
         # Its latest gradient, while that says which weights this worker's own rows hold, and its
         # values as they were before any collective.
@@ -50,7 +55,16 @@ class Worker(Collectives):
     def finished(self) -> bool:
         """Whether this worker has taken all its steps."""
         self._ledger.require_awaited()
-        return self._steps >= self._all_steps
+        if (journal := self._journal) and self.halts_to_be_saved():
+            # A copy costs a pass over the state, so it is made only if this round may be paused.
+            left = self._steps_for(self._ledger.pause_at) - self._steps
+            journal.look(self, journal.seeks or left <= self._longest_call or not self._steps)
+        return not self.has_steps_left
+
+    @property
+    def has_steps_left(self) -> bool:
+        """The opposite of `finished`, for a look from within a round."""
+        return self._steps < self._all_steps
 
     def finish(self) -> None:
         """Leave the rest of the budget. All workers must do so together."""
@@ -119,20 +133,27 @@ class Worker(Collectives):
         """
         if steps is not None and steps < 0:
             raise OptionError(f"cannot train for {steps} steps")
-        before, self.counted = self.samples - self._ledger.missed, 0.0
-        self._note_computing()
-        self._local.begin_training(shift, proximal and real_number("proximal", proximal, least=0))
-        await self._take_steps(steps, at, most)
+        if self._training is None:  # a run that is resumed may be within this call
+            self._training, self.counted = (self._steps, self.samples - self._ledger.missed), 0.0
+            self._note_computing()
+            self._local.begin_training(
+                shift, proximal and real_number("proximal", proximal, least=0)
+            )
+        start, before = self._training
+        await self._take_steps(start, steps, at, most)
         self._local.end_training()
+        self._training = None
         return self.samples - self._ledger.missed - before
 
-    async def _take_steps(self, steps: int | None, at: int | None, most: int | None) -> None:
-        end = self._all_steps if steps is None else min(self._all_steps, self._steps + steps)
-        self._train_began = self._steps
+    async def _take_steps(
+        self, start: int, steps: int | None, at: int | None, most: int | None
+    ) -> None:
+        end = self._all_steps if steps is None else min(self._all_steps, start + steps)
+        self._longest_call = max(self._longest_call, end - start)
         while self._steps < end:
             if self._steps >= self._allowed or self._codec.compressor:
                 self._allowed = await self._allowed_steps()
-            self._see_if_present(self._train_began, end)
+            self._see_if_present(start, end)
             self._steps = min(end, self._allowed)
             rows = self._position(self._steps) - self.samples
             if self.is_present:
@@ -173,7 +194,7 @@ class Worker(Collectives):
         return gradient
 
     async def _rows_of_gradient(self, granted: int | None) -> int:
-        if not self.finished:
+        if self.has_steps_left:
             await self._allowed_steps()
             self._see_if_present(self._steps, self._steps + 1)
             self._steps += 1
@@ -182,6 +203,7 @@ class Worker(Collectives):
             self._miss(self._position(self._steps) - self.samples)
         return self._position(self._steps) - self.samples
 
+    @made_once(moves_weights=True)
     def apply(self, gradient: Array, read_at: int | None = None) -> None:
         """Apply one update, using the mean over the gradient's rows.
 
@@ -200,6 +222,7 @@ class Worker(Collectives):
         elif self._own_gradient is not None and self._own_values is None and self.job.reads_rows:
             self._own_values = self._own_gradient.values.copy()
 
+    @made_once()
     def restart_rule(self) -> None:
         """Give this worker a new optimiser, which has seen no gradient yet."""
         self._local.restart_rule()
@@ -215,6 +238,7 @@ class Worker(Collectives):
         self._timed(self._local.burn_for, self.shard_size)
         return self._timed(work)
 
+    @made_once(moves_weights=True)
     def calculate(self, work: Callable[[], Found], numbers: float) -> Found:
         """Return `work()`, which visits no row but computes on so many numbers."""
         self.spend(numbers)
@@ -258,11 +282,20 @@ class Worker(Collectives):
         self._is_mid_round = self._codec.compressor is not None
         return allowed
 
+    def can_reenter(self, call: Call, is_paused: bool) -> bool:
+        return is_paused or super().can_reenter(call, is_paused)
+
+    def patience(self, variable: str | None) -> int:
+        """A strategy may look at `finished` many times within a round."""
+        return 1000 if self._journal and self._journal.has_looked else 8
+
 
 class Client(Worker):
     """A server's worker, which does as much as the server grants, and never pauses by itself."""
 
-    async def _take_steps(self, steps: int | None, at: int | None, most: int | None) -> None:
+    async def _take_steps(
+        self, start: int, steps: int | None, at: int | None, most: int | None
+    ) -> None:
         if steps is None:
             raise OptionError("with a server, train() needs the number of steps it granted")
         if at is not None:
@@ -278,3 +311,15 @@ class Client(Worker):
 
     def _step_per_row(self, gradient: Gradient) -> float:
         return Collectives._step_per_row(self, gradient)
+
+    def is_order(self, call: Call) -> bool:
+        return call.name in ("receive", "receive_any")
+
+    def can_reenter(self, call: Call, is_paused: bool) -> bool:
+        return self.is_order(call) or call.name == "gradient"  # the last with `until_mail`
+
+    def halts_to_be_saved(self) -> bool:
+        return False  # it comes to rest once its server does
+
+    def patience(self, variable: str | None) -> int:
+        return 0 if variable else 20

@@ -113,6 +113,7 @@ class Queue(NamedTuple):
 
     def wait(self, task: Task) -> bool:
         """Wait for an update. False means that the workers have left and the queue is empty."""
+        task.probe.at_top()
         return self.ring.wait_for(self.ring.freed(), task.probe)
 
     def get(self, task: Task) -> Visit:
@@ -138,17 +139,17 @@ class Queue(NamedTuple):
 
 def queue_traffic(shared: Any) -> tuple[int, int]:
     """The bytes and the messages that have passed through the queues within `shared`."""
-    counters = [queue.ring.counters for queue in _queues(shared)]
+    counters = [queue.ring.counters for queue in queues_in(shared)]
     return sum(int(own[_BYTES]) for own in counters), sum(int(own[LINE]) for own in counters)
 
 
-def _queues(shared: Any) -> Iterator[Queue]:
+def queues_in(shared: Any) -> Iterator[Queue]:
     if isinstance(shared, Queue):
         yield shared
     elif isinstance(shared, tuple | list):
         for part in shared:
-            yield from _queues(part)
+            yield from queues_in(part)
     elif isinstance(shared, dict):
-        yield from _queues(list(shared.values()))
+        yield from queues_in(list(shared.values()))
     elif hasattr(shared, "__dict__"):
-        yield from _queues(vars(shared))
+        yield from queues_in(vars(shared))

@@ -20,6 +20,9 @@ class Probe:
 
     running: Array  # the number of workers that are still in their loop
 
+    def at_top(self) -> None:
+        """The loop begins its next row or message, and keeps nothing from those before."""
+
     def take_turn(self) -> None:
         """The worker is about to look at something that others change."""
 

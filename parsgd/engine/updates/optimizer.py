@@ -38,7 +38,7 @@ def _update(
 
 
 class CompiledOptimizer:
-    """An `Optimizer` of the weights in `state`, or of those between the `edges`."""
+    """It steps as an `Optimizer` does, on the weights in `state` or those between the `edges`."""
 
     def __init__(
         self, rule: Rule, state: State, penalty: Penalty, job: Job, edges: Array | None = None
@@ -51,6 +51,3 @@ class CompiledOptimizer:
 
     def step(self, w: Array, gradient: Array, marks: Array, step: float, moment: Moment) -> None:
         self._update(gradient, float(step), *moment)
-
-    def to_evaluation(self, w: Array) -> None:
-        return None

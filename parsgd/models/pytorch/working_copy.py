@@ -8,6 +8,7 @@ import numpy as np
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.models.batch_model import Batch, Mean
+from parsgd.models.pytorch import saving
 from parsgd.models.pytorch.copying import copy_of
 from parsgd.models.pytorch.forward import ItemBatch, forward
 from parsgd.models.pytorch.library import Settings, load_torch
@@ -85,6 +86,16 @@ class WorkingCopy:
 
     def changed_buffers(self) -> dict[str, Array]:
         return changed_state(self.module, self._original)
+
+    def saved(self) -> Any:
+        return saving.saved_module(self.module, self._original)
+
+    def restore(self, saved: Any) -> None:
+        saving.restore_module(self.module, saved)
+
+    # For rules, which do not import models.
+    saved_optimizer = staticmethod(saving.saved_optimizer)
+    restore_optimizer = staticmethod(saving.restore_optimizer)
 
 
 class _Views:

@@ -1,5 +1,7 @@
 """One process's copy of a model in Python. Every strategy gets its gradients from here."""
 
+from typing import Any
+
 import numpy as np
 
 from parsgd.kernels.compiler import Array, Real, kernel
@@ -83,3 +85,13 @@ class Learner:
         with naming_the_users_line("the optimiser"):
             to_evaluation = self.optimizer.to_evaluation(self._w) if self.optimizer else None
         return ModelState(self._trainee.changed_buffers(), to_evaluation)
+
+    def saved(self) -> dict[str, Any]:
+        optimizer = self.optimizer and self.optimizer.saved()
+        return {"seed": self._seed, "model": self._trainee.saved(), "optimizer": optimizer}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._seed = saved["seed"]
+        self._trainee.restore(saved["model"])
+        if self.optimizer:
+            self.optimizer.restore(saved["optimizer"])

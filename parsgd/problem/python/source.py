@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -89,6 +90,12 @@ class PythonBatches(GradientSource):
 
     def state_of(self, rank: int) -> ModelState:
         return self._learners[rank].state() if rank in self._learners else ModelState({})
+
+    def saved(self, rank: int) -> Any:
+        return self._learners[rank].saved()
+
+    def restore(self, rank: int, saved: Any) -> None:
+        self._learners[rank].restore(saved)
 
     def batch_seconds(self, rows: int) -> float | None:
         some = self._some_rows(min(rows, EVALUATED_ROWS))

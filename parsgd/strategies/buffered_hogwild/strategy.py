@@ -38,7 +38,7 @@ def buffered_hogwild(task: Task, buffers: Buffers) -> None:
                 rows, log[MERGES] = 0, log[MERGES] + 1
                 merge_tiers(buffers, i64(log[MERGES]), task.probe)
                 stamp = task.probe.stamp()
-    log[ROWS], log[STAMP] = rows, stamp
+        log[ROWS], log[STAMP] = rows, stamp
     # The other workers claimed every row, and may do so again. Merge now, so that pending changes
     # to a rule's sums are not held back indefinitely.
     if idle:

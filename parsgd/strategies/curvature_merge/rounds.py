@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 
@@ -33,13 +34,10 @@ _PASSES = 8  # over the weights, in one round
 
 @dataclasses.dataclass
 class _Kept:
-    """From one round to the next. The arrays are those of the `Combination`."""
+    """From one round to the next, and from its start to its merge."""
 
-    base: Array
-    pull: Array
-    last_move: Array
-    before: Array
-    after: Array
+    size: int = 0  # the weights that this round merges
+    round_step: float = 0.0
     done: int = 0  # local steps
     rows_before: int = 0
     rare_steps: float = 0.0  # this and the next add up until the rare weights are merged
@@ -80,8 +78,17 @@ class Rounds:
         self._along_last_move = bound(along_last_move, merge, later=(merge.base,))
         self._make_move = bound(make_move, merge)
         self._merge_rare = bound(merge_rare, merge, later=(merge.base, Span()))
-        self._frequent, self._size, self._round_step = frequent, 0, 0.0
-        self.kept = _Kept(merge.base, merge.pull, merge.last_move, merge.before, merge.after)
+        self._frequent, self.kept = frequent, _Kept()
+
+    def keep_in(self, state: dict[str, Any]) -> None:
+        """Let all that it keeps be entries of `state`. Those that are there already win."""
+        names = "base", "pull", "last_move", "before", "after"
+        arrays = {name: getattr(self._merge, name) for name in names}
+        for name, array in (arrays | {"steps": self._numbers, "bends": self._bends.sums}).items():
+            array[...] = state.get(name, array)  # the kernels are bound to these very arrays
+            state[name] = array
+        state.update(vars(_Kept()) | state)
+        self.kept.__dict__ = state
 
     def __call__(self) -> None:
         self._steps()
@@ -95,15 +102,15 @@ class Rounds:
         count = min(job.plan.local_steps or end, end - first)
         # SAGA's mean gradient follows from the summed changes only if one step size made them.
         middle = (end / 2 if self._is_saga else first + count / 2) / per_epoch
-        self._round_step = job.step_at(min(int((epoch + middle) * job.rows), job.samples - 1))
-        self._numbers[STEP], self._numbers[TAKEN] = self._round_step * self._importance, 0
-        self._size = job.size if first + count == end else self._frequent
+        self.kept.round_step = job.step_at(min(int((epoch + middle) * job.rows), job.samples - 1))
+        self._numbers[STEP], self._numbers[TAKEN] = self.kept.round_step * self._importance, 0
+        self.kept.size = job.size if first + count == end else self._frequent
         self.kept.done += count
         return count
 
     def changes(self) -> Array:
         """This worker's changes, then its rows, its part of the slope, and second derivatives."""
-        merge, size, bends = self._merge, self._size, self._bends.sums
+        merge, size, bends = self._merge, self.kept.size, self._bends.sums
         message = np.empty(size + 3 + bends.size, merge.w.dtype)
         np.subtract(merge.w[:size], merge.base[:size], out=message[:size])
         message[size] = self._importance * (self._budget[NEXT] - self.kept.rows_before)
@@ -115,7 +122,7 @@ class Rounds:
 
     def merge(self, total: Array) -> int:
         """Set the weights from the sum of all messages. Returns the numbers that it went over."""
-        merge, size, step = self._merge, self._size, self._round_step
+        merge, size, step = self._merge, self.kept.size, self.kept.round_step
         rows, along, squares, *bends = total[size:].tolist()
         stiffness = step * self._bends.total(self._job.loss, rows, bends) * self.kept.caution
         span = Span(step * rows, stiffness, -1 / (step * self._job.rows) if step else 0.0)

@@ -9,7 +9,6 @@ from parsgd.rules import SAGA, SGD
 from parsgd.steps import periods
 from parsgd.strategies.curvature_merge.periods import frequent_weights, stable_steps
 from parsgd.strategies.curvature_merge.rounds import Rounds
-from parsgd.strategies.keeping import keep_in
 from parsgd.support.arguments import argument, whole, whole_or
 
 
@@ -32,7 +31,7 @@ class CurvatureMerge(RoundStrategy):
 
     async def work(self, worker: Worker) -> None:
         rounds: Rounds = worker.local_loop
-        keep_in(worker.state, rounds.kept)
+        rounds.keep_in(worker.state)
         while not worker.finished:
             await worker.train(rounds.begin())
             total = await worker.sum(rounds.changes())

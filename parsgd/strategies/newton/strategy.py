@@ -43,7 +43,7 @@ class Newton(RoundStrategy):
         if worker.state:
             iteration.go_on_from(worker.state)
         with contextlib.suppress(OutOfPasses):
-            while not (iteration.has_converged and worker.job.tolerance):
+            while not worker.finished and not (iteration.has_converged and worker.job.tolerance):
                 await iteration.advance(team)
                 worker.weights[:] = iteration.best.w
                 worker.state.update(iteration.progress())

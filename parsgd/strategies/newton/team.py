@@ -30,7 +30,7 @@ class Workers:
         self._worker, self.spend = worker, worker.spend
 
     async def sweep(self, work: Callable[[], Array]) -> Array:
-        if self._worker.finished:
+        if not self._worker.has_steps_left:
             raise OutOfPasses
         return await self._worker.sum(await self._worker.sweep(work))
 
