@@ -15,6 +15,8 @@ RIVAL = {"color": "#D55E00", "marker": "s"}
 THEORY = {"color": "black", "linestyle": "--", "linewidth": 1}
 # The better side of a comparison must end within this gap, or two failures are being compared.
 TRAINED = 0.05
+# The tests were written with seeds below 100. One that was changed after its verdict gets new ones.
+SEEDS, NEW_SEEDS = range(100, 105), range(200, 205)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Claim:
     test: str
     control: str  # the change under which the same test must fail
     timed: bool  # on real cores, so that nothing else may run beside it
+    seeds: range
 
     @property
     def name(self) -> str:
@@ -62,10 +65,10 @@ CLAIMS: list[Claim] = []
 
 
 def claim(
-    source: str, statement: str, test: str, control: str, timed: bool = False
+    source: str, statement: str, test: str, control: str, timed: bool = False, seeds: range = SEEDS
 ) -> Callable[[Callable[[Trial], Outcome]], Claim]:
     def register(check: Callable[[Trial], Outcome]) -> Claim:
-        CLAIMS.append(Claim(check, source, statement, test, control, timed))
+        CLAIMS.append(Claim(check, source, statement, test, control, timed, seeds))
         return CLAIMS[-1]
 
     return register

@@ -12,6 +12,7 @@ import parsgd
 from experiments.claims import (  # noqa: F401  (they fill CLAIMS)
     clients,
     compression,
+    faulty_workers,
     linear_rates,
     rounds,
     rules,
@@ -19,10 +20,9 @@ from experiments.claims import (  # noqa: F401  (they fill CLAIMS)
     slow_links,
     staleness,
 )
-from experiments.claims.common import CLAIMS, Trial
+from experiments.claims.common import CLAIMS, SEEDS, Trial
 from experiments.common import RESULTS, figure
 
-SEEDS = range(100, 105)  # the tests were written with seeds below 100
 INTRODUCTION = f"""# Claims from the literature, checked
 
 Written by `make claims`. Each test stands in the code above its measurement. It runs with
@@ -50,15 +50,15 @@ def table_row(number: int) -> str:
     """Check one claim, and draw its figure."""
     claim, began = CLAIMS[number], time.perf_counter()
     warnings.simplefilter("ignore", parsgd.ParsgdWarning)  # some runs are meant to diverge
-    title = f"{claim.statement} ({claim.source}; seed {SEEDS[0]})"
+    title = f"{claim.statement} ({claim.source}; seed {claim.seeds[0]})"
     with figure(RESULTS / "claims" / f"{claim.name}.png", title, size=(5.5, 3.1)) as ax:
-        held, measured = claim.check(Trial(SEEDS[0], False, ax))
+        held, measured = claim.check(Trial(claim.seeds[0], False, ax))
 
     def count(seeds: range, is_control: bool) -> int:
         trials = (Trial(seed, is_control, Figure().subplots()) for seed in seeds)
         return sum(bool(claim.check(trial)[0]) for trial in trials)
 
-    counts = int(held) + count(SEEDS[1:], False), count(SEEDS, True)
+    counts = int(held) + count(claim.seeds[1:], False), count(claim.seeds, True)
     shares = [f"{times} of {len(SEEDS)}" for times in counts]
     seconds = time.perf_counter() - began
     print(f"{claim.name}: {shares[0]}, control {shares[1]} ({seconds:.0f} s)", file=sys.stderr)

@@ -73,8 +73,9 @@ class FolderKeeper(Keeper):
             raise OptionError(f"{self._folder / state_format.FILE} is a symbolic link")
         if (state := state_format.read(self._folder)) is None:
             return None
+        stored = _described(Options()) | state["call"]  # it lacks an option that is newer
         for name, ours in self._call.items():
-            if not _agree(theirs := state["call"].get(name), ours):
+            if not _agree(theirs := stored.get(name), ours):
                 is_short = (
                     isinstance(ours, str) and len(f"{ours}{theirs}") < 300 and name != "problem"
                 )
@@ -107,8 +108,7 @@ def check_folder(resume: Any) -> None:
 def _call_of(launch: Launch, options: Options, is_named: bool) -> Record:
     """What must be the same. Functions are known by what they give, so a comment may change."""
     job, problem = launch.job, launch.problem
-    given = {name: description(x) for name, x in vars(options).items() if name != "step"}
-    given["epochs"] = description(options.epochs and float(options.epochs))
+    given = _described(options)
     if not options.is_timed:  # it then limits only one call
         del given["max_seconds"]
     rules = [rule.described() for rule in (job.rule, job.plan.outer_rule) if rule]
@@ -123,6 +123,11 @@ def _call_of(launch: Launch, options: Options, is_named: bool) -> Record:
         "loss or first weights": [problem.value_at(launch.start)],
         "step": [job.step_at(sample) for sample in samples],
     }
+
+
+def _described(options: Options) -> dict[str, str]:
+    values = {name: x for name, x in vars(options).items() if name != "step"}
+    return {name: description(x).removesuffix(".0") for name, x in values.items()}
 
 
 def _agree(theirs: Any, ours: str | list[float]) -> bool:

@@ -29,7 +29,7 @@ STUDY = {
 def example(option):
     """A valid value that is not the default."""
     special = {"step": 0.25, "spacing": "log", "sampling": "cyclic", "shards": "label"}
-    special |= {"penalty_form": "per weight", "epochs": 2.5}
+    special |= {"penalty_form": "per weight", "epochs": 2.5, "faults": "SignFlip(workers=1)"}
     return special.get(option.name) or {bool: True, int: 3, float: 0.5}[option.kind]
 
 

@@ -20,6 +20,7 @@ VARIANTS = [
     parsgd.Federated(clients=4, proximal=0.1),
     parsgd.Federated(server_rule=parsgd.Adam(), dropout=0.3),
     parsgd.Gossip("one-peer", 8, tracking=True),
+    parsgd.DiLoCo(fragments=2, delay=2, mixing=0.5),
 ]
 
 

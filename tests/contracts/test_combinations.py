@@ -31,6 +31,11 @@ def known_limit(c, result):
     if isinstance(c.rule, parsgd.Adagrad | parsgd.Adam) and not _sums_gradients(c, result):
         # Each worker's steps are divided by the size of its own gradients, as in a vote.
         return "adapts to that worker's own rows"
+    if type(c.strategy) is parsgd.Federated and c.shards != "label":  # the shards differ in size
+        if c.strategy.local_steps == "auto" and not c.compress:
+            return "a larger client takes more steps"
+        if c.strategy.dropout or c.strategy.clients != "all":
+            return "a small client counts for more"
     return None
 
 
@@ -50,7 +55,7 @@ def _with_known_fault(c):
     return pytest.param(c, marks=[pytest.mark.xfail(reason=reason)] * is_unstable)
 
 
-def train(c, problem, epochs=EPOCHS):
+def train(c, problem, epochs=EPOCHS, **more):
     changes = {"compress": c.compress} if c.compress else {}
     if c.objective != "compiled" and getattr(c.strategy, "batch_size", None) == 1:
         changes["batch_size"] = 15  # single rows would take minutes
@@ -63,7 +68,7 @@ def train(c, problem, epochs=EPOCHS):
     if c.backend == "processes":
         backend, workers = parsgd.Processes(), WORKERS // 2
     initial = warm_start(c) if c.start == "warm" else None
-    options = {"shards": c.shards, "initial": initial, "backend": backend, "checkpoints": 1}
+    options = {"shards": c.shards, "initial": initial, "backend": backend, "checkpoints": 1} | more
     return parsgd.run(problem, strategy, workers if strategy.parallel else 1, epochs, **options)
 
 

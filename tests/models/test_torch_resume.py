@@ -1,5 +1,6 @@
 """A PyTorch run goes on with its optimisers, its buffers and its random numbers."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -92,24 +93,25 @@ def test_other_settings_of_the_optimiser_are_another_run(tmp_path):
 def test_the_gpt_example_goes_on_in_a_new_process(tmp_path):
     text = "".join(np.random.default_rng(0).choice(list("abcdefg \n"), 5000))
     (path := tmp_path / "text.txt").write_text(text)
-    example = Path(__file__).parents[2] / "examples" / "char_gpt.py"
-    command = [str(example), str(path), "--steps", "20", "--workers", "2"]
-    # The fourth line of its report is the last before a signal.
-    stopper = (
-        "import builtins, os, runpy, signal, sys; real, lines = print, []\n"
-        "def show(line):\n"
-        "    real(line); lines.append(line)\n"
-        "    if len(lines) == 4: os.kill(os.getpid(), signal.SIGTERM)\n"
-        "builtins.print = show; sys.argv = sys.argv[1:]; runpy.run_path(sys.argv[0], run_name='__main__')"
-    )
-    resume = ["--resume", str(tmp_path / "state")]
-    calls = ["-c", stopper, *command, *resume], [*command, *resume], command
-    first, second, whole = (
-        [
-            line.split()[-1]
-            for line in python(*call, timeout=400).stdout.splitlines()
-            if "loss" in line
-        ]
-        for call in calls
-    )
+    (script := tmp_path / "script.py").write_text(f"""
+import os, signal, sys
+sys.path.insert(0, {str(Path(__file__).parents[2])!r})
+from examples import char_gpt
+
+def report(checkpoint):
+    print("loss", repr(checkpoint.metrics["test_loss"]))
+    if os.environ.get("STOP") and checkpoint.samples == 6 * char_gpt.BATCH:
+        os.kill(os.getpid(), signal.SIGTERM)
+
+char_gpt.report = report
+char_gpt.main()
+""")
+
+    def losses(*more, **environment):
+        command = script, path, "--steps", "20", "--workers", "2", *more
+        done = python(*command, timeout=400, env=os.environ | environment)
+        return [line for line in done.stdout.splitlines() if line.startswith("loss")]
+
+    first = losses("--resume", tmp_path / "state", STOP="1")
+    second, whole = losses("--resume", tmp_path / "state"), losses()
     assert len(first) == 4 and len(whole) == 11 and first + second == whole

@@ -9,7 +9,16 @@ from parsgd import OptionError, run
 from parsgd.training.options import DECLARATIONS, Options
 
 # These say what to run, where, and who watches. They are not among the settings of a result.
-UNDECLARED = {"problem", "strategy", "workers", "initial", "backend", "callback", "progress"}
+UNDECLARED = {
+    "problem",
+    "strategy",
+    "workers",
+    "initial",
+    "backend",
+    "callback",
+    "resume",
+    "progress",
+}
 PARAMETERS = inspect.signature(run).parameters
 
 

@@ -1,6 +1,7 @@
 """A run that is stopped and continued equals one that was not."""
 
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -9,9 +10,11 @@ import pytest
 import resuming
 from helpers import mpiexec, problem, python, relative_gap
 from resuming import CASES, COSTLY, Case, after, outcome
+from test_stages import missing_value_codes
 
 import parsgd
 from parsgd import OptionError, Processes, Simulator, Synchronous, run
+from parsgd.storage import state_format
 from parsgd.training import keeper
 
 SCRIPT = Path(resuming.__file__)
@@ -71,12 +74,8 @@ def test_a_race_goes_on_with_its_state_and_its_schedule(strategy, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("strategy", [None, parsgd.Sequential()], ids=repr)
 def test_a_run_of_several_stages(strategy, tmp_path):
-    X, y = parsgd.make_dense(2000, 5, task="classification")
-    X[:4, 0] = -99999
-    given, options = (
-        parsgd.Problem(X, y, "logistic"),
-        {"workers": None if strategy else 2, "backend": COSTLY},
-    )
+    given = missing_value_codes(np.random.default_rng(0))
+    options = {"workers": None if strategy else 2, "backend": COSTLY}
     whole = run(given, strategy, **options)
     for _ in range(len(whole.points) // 7 + 1):
         last = run(given, strategy, resume=tmp_path, callback=after(7), **options)
@@ -174,6 +173,25 @@ except parsgd.OptionError as error:
     for part in "start", "continue":
         done = mpiexec(4, script, part)
         assert not done.returncode and done.stdout.count("refused") == 4, done.stderr
+
+
+STORED = {
+    "streaming": Case(parsgd.DiLoCo(14, fragments=2, delay=5, compress=parsgd.Quantize(4))),
+    "server": Case(parsgd.FedBuff(2, 7, compress=parsgd.TopK(0.5))),
+    "fibers": Case(parsgd.Master(2)),
+    "processes": Case(parsgd.Cyclades(16), Processes()),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", STORED)
+def test_the_examples_of_the_format_go_on(name, tmp_path):
+    """Each was saved at the fifth checkpoint. Another processor may round differently."""
+    folder = shutil.copytree(SCRIPT.parents[1] / "stored" / "state-1" / name, tmp_path / name)
+    seen, case = [], STORED[name]
+    continued, whole = case.run(resume=folder, callback=seen.append), case.run()
+    assert len(seen) == len(whole.points) - 5
+    np.testing.assert_allclose(continued.history["objective"], whole.history["objective"], 1e-9)
 
 
 KILLED = """
