@@ -35,6 +35,7 @@ BENCHMARKS = {
         merging.curvature_merge,
         merging.time_to_gap,
         merging.round_cost,
+        merging.overlap,
         solvers.to_target,
         solvers.weak_penalty,
         tables.raw_tables,

@@ -90,3 +90,21 @@ def round_cost(bench: Bench) -> Table:
             [f"{size:,}", spread(1e6 * (times[steps] - times[rows]) / extra_rounds, " µs", 0)]
         )
     return table
+
+
+def overlap(bench: Bench) -> Table:
+    """Both send the same bytes, and differ only in when they wait for them."""
+    table, rule = [["Weights", "Blocking over overlapped, in time"]], parsgd.SGD()
+    for size in (200, 47_236, 1_000_000):
+        problem = parsgd.Problem(
+            *parsgd.make_sparse(200_000, size, 40), "logistic", intercept=False
+        )
+        strategies = {
+            delay: parsgd.DiLoCo(4096, momentum=0.5, rule=rule, fragments=2, delay=delay)
+            for delay in (0, 1024)
+        }
+        times = bench.interleave(
+            {k: partial(epoch_seconds, problem, own, 2, epochs=10) for k, own in strategies.items()}
+        )
+        table.append([f"{size:,}", spread(times[0] / times[1024])])
+    return table
