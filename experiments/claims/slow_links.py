@@ -117,13 +117,14 @@ def streaming_diloco(trial: Trial) -> Outcome:
 )
 def fedadam(trial: Trial) -> Outcome:
     problem = _dense(trial.seed) if trial.is_control else text(trial.seed)
-    steps = [0.003, 0.01, 0.03] if trial.is_control else [0.5, 2, 8]
+    # Each grid has that method's best pair for text at its centre.
     rivals: dict[str, Any] = {
-        "FedAdam": (Adam(0.9, 0.99, 1e-3), [0.1, 0.3, 1], MEASURED),
-        "FedAvg": (None, [1, 2, 4], RIVAL),
+        "FedAdam": (Adam(0.9, 0.99, 1e-3), [0.15, 0.3, 0.6], [1 / 32, 1 / 8, 1 / 2], MEASURED),
+        "FedAvg": (None, [2, 4, 8], [0.5, 2, 8], RIVAL),
     }
     ends, options = [], {"shards": parsgd.Dirichlet(0.5), "checkpoints": 16}
-    for name, (rule, server_steps, look) in rivals.items():
+    for name, (rule, server_steps, steps, look) in rivals.items():
+        steps = [0.003, 0.01, 0.03] if trial.is_control else steps
         epochs, results = 128 * 8 * 32 // problem.rows, []
         for server_step, step in itertools.product(server_steps, steps):
             strategy = Federated(8, 32, server_rule=rule, server_step=server_step)

@@ -73,10 +73,11 @@ class Krum(Merge):
     bad: int = argument(whole(least=0))
 
     def combine(self, updates: Array, weights: Array, state: State) -> Array:
-        from scipy.spatial.distance import pdist, squareform  # other merges start without SciPy
-
         neighbours, updates = max(1, len(updates) - self.bad - 2), _finite(updates)
-        nearest = np.sort(squareform(pdist(updates, "sqeuclidean")), 1)[:, 1 : 1 + neighbours]
+        squares = np.zeros((len(updates), len(updates)))
+        for k, own in enumerate(updates):
+            squares[k, :k] = squares[:k, k] = np.square(updates[:k] - own, dtype=float).sum(1)
+        nearest = np.sort(squares, 1)[:, 1 : 1 + neighbours]
         return updates[nearest.sum(1).argmin()]
 
     def fewest_updates(self) -> int:
@@ -86,7 +87,7 @@ class Krum(Merge):
         return 1
 
     def cost(self, count: int) -> float:
-        return 3 * count * (count - 1) / 2
+        return 10 * count * (count - 1) / 2
 
 
 class GeometricMedian(Merge):
