@@ -12,7 +12,8 @@ import numpy as np
 from parsgd.errors import DataError, OptionError
 from parsgd.storage import ownership, state_format
 from parsgd.storage.records import Record
-from parsgd.support.values import description
+from parsgd.support.values import Value, description
+from parsgd.training.code_identity import code_identity
 from parsgd.training.launch import Launch
 from parsgd.training.options import Options
 
@@ -21,7 +22,10 @@ from parsgd.training.options import Options
 FIRST_SAVE_SECONDS, SAVE_SECONDS = 1.0, 60.0
 _MOST_SHARE = 0.1  # of the time that saving may take, if the state is very large
 _STEPS_COMPARED = 33
-_HINTS = {"problem": " Give any shuffle, split or new module a seed."}
+_HINTS = {
+    "problem": " Give any shuffle, split or new module a seed.",
+    "code": " That is your own strategy, merge, model or loss, and the values that it uses.",
+}
 
 
 class Keeper:
@@ -77,7 +81,7 @@ class FolderKeeper(Keeper):
         for name, ours in self._call.items():
             if not _agree(theirs := stored.get(name), ours):
                 is_short = (
-                    isinstance(ours, str) and len(f"{ours}{theirs}") < 300 and name != "problem"
+                    isinstance(ours, str) and len(f"{ours}{theirs}") < 300 and name not in _HINTS
                 )
                 values = f" ({theirs} there, and {ours} here)" if is_short else ""
                 raise OptionError(
@@ -106,20 +110,23 @@ def check_folder(resume: Any) -> None:
 
 
 def _call_of(launch: Launch, options: Options, is_named: bool) -> Record:
-    """What must be the same. Functions are known by what they give, so a comment may change."""
+    """What must be the same."""
     job, problem = launch.job, launch.problem
     given = _described(options)
     if not options.is_timed:  # it then limits only one call
         del given["max_seconds"]
     rules = [rule.described() for rule in (job.rule, job.plan.outer_rule) if rule]
+    # A data set is known by its items, since a run may change what else it holds.
+    code = [x for x in problem.risk.code() if callable(x) or isinstance(x, Value)]
     samples = np.linspace(0, job.samples - 1, _STEPS_COMPARED).astype(int).tolist()
     return {
-        "problem": problem.fingerprint,
         "strategy": re.sub(" at 0x[0-9a-f]+", "", repr(job.strategy)) if is_named else "None",
         "workers": str(job.workers),
         "back end": repr(launch.backend),
         **given,
+        "problem": problem.fingerprint,  # it may follow from the seed or the workers
         "optimiser": ", ".join(rules),
+        "code": code_identity(job.strategy, options.faults, *code),
         "loss or first weights": [problem.value_at(launch.start)],
         "step": [job.step_at(sample) for sample in samples],
     }

@@ -14,6 +14,7 @@ def describe_trouble(course: Course, status: str) -> str:
         smaller = (
             "schedules.Auto(0.1)" if launch.is_automatic else f"a step below {job.curve.step:.3g}"
         )
+        smaller = f"a robust merge against {job.faults!r}, or {smaller}" if job.liars else smaller
         return (
             f"{job.strategy!r} diverged: the objective went from {first:.4g} to {last:.4g}. "
             f"Try {smaller}{_or_automatic(launch)}"

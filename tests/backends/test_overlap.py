@@ -106,6 +106,30 @@ def test_a_collective_that_one_worker_never_starts_is_a_deadlock(backend):
         run(problem(), Alone(), 2, 1, 0.1, backend=backend)
 
 
+class Mistaken(parsgd.RoundStrategy):
+    calls: tuple
+    array: object = (1.0, 2.0)
+
+    async def work(self, worker):
+        array = np.array(self.array) if isinstance(self.array, tuple) else self.array
+        await getattr(worker, self.calls[worker.rank])(array)
+        await worker.train()
+
+
+@pytest.mark.parametrize("backend", BACK_ENDS, ids=repr)
+@pytest.mark.parametrize(
+    ("strategy", "words"),
+    [
+        (Mistaken(("sum", "average")), "all must do the same"),
+        (Mistaken(("start_sum", "start_average")), "all must do the same"),
+        (Mistaken(("start_sum", "start_sum"), 3), "only contiguous float32 or float64 arrays"),
+    ],
+)
+def test_mistakes_are_named(strategy, words, backend):
+    with pytest.raises((parsgd.OptionError, parsgd.WorkerError), match=words):
+        run(problem(), strategy, 2, 1, 0.1, backend=backend)
+
+
 def numpy_streaming(steps, fragments, delay, mixing):
     """Three workers take 40 steps each. The run's vector has the intercept first."""
     oracle = Oracle(*arrays(sparse=False))

@@ -10,7 +10,7 @@ from lab_helpers import EXACT
 
 import parsgd
 from parsgd import Hogwild, Locked, Results, Sequential, compare
-from parsgd.lab.code_identity import code_identity
+from parsgd.training.code_identity import code_identity
 
 pytestmark = pytest.mark.filterwarnings("ignore::parsgd.ParsgdWarning")
 

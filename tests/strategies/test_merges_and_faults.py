@@ -296,3 +296,13 @@ def test_both_are_factors_of_a_study(tmp_path):
     assert table["faults"].isna().tolist() == [True, False] * 2
     assert table["strategy"].str.contains("Median").tolist() == [False, False, True, True]
     assert (table["gap"] > 0.5).tolist() == [False, True, False, False]
+
+
+@pytest.mark.slow
+def test_missed_rows_do_not_pass_for_speed():
+    options = {"step": "auto", "epochs": 20, "backend": SIMULATOR, "target_gap": 0.3}
+    contenders = [parsgd.Sequential(), Synchronous(10)]
+    table = parsgd.compare(
+        problem(3000), contenders, 5, 1, faults=[None, faults.Crash(4, 0)], **options
+    ).table()
+    assert table["gap"].max() < 0.3 and table["speedup"].isna().tolist() == [False, False, True]

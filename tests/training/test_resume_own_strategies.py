@@ -168,6 +168,12 @@ class NotPlain(parsgd.RoundStrategy):
         await worker.train()
 
 
+class Views(parsgd.RoundStrategy):
+    async def work(self, worker):
+        worker.state.setdefault("parts", np.array_split(worker.weights, 2))
+        await worker.train()
+
+
 class ForgetfulServer(InTurn):
     async def serve(self, server):
         turn = 0
@@ -199,6 +205,7 @@ class ForgetfulClient(InTurn):
         (OnTheWorker, "it keeps `worker.rounds`"),
         (OnTheClass, "it keeps `self.seen`"),
         (NotPlain, r"worker.state\['hook'\]\[0\] is a function"),
+        (Views, r"`worker.weights` and `worker.state\['parts'\]\[0\]` share their memory"),
         (ForgetfulServer, "`turn` in ForgetfulServer.serve .* `server.state`"),
         (ForgetfulClient, "`last` in ForgetfulClient.work"),
     ],
@@ -207,6 +214,23 @@ def test_one_that_does_not_is_refused(kind, words, backend, tmp_path):
     with pytest.raises(parsgd.OptionError, match=f"cannot be resumed: {words}"):
         Case(kind(), backend, {"step": 0.05}).run(resume=tmp_path, callback=after(3))
     assert not list(tmp_path.iterdir())
+
+
+def test_edited_code_is_another_run(tmp_path):
+    def written_with(factor):
+        scope = {"parsgd": parsgd, "__name__": "__main__"}
+        exec(
+            "class Own(parsgd.merges.Merge):\n"
+            f"    def combine(self, updates, weights, state): return {factor} * updates[0]",
+            scope,
+        )
+        return Case(parsgd.Synchronous(5, merge=scope["Own"]()))
+
+    assert outcome(written_with(0.5).run(resume=tmp_path)) == outcome(
+        written_with(0.5).run(resume=tmp_path)
+    )
+    with pytest.raises(parsgd.OptionError, match="differs from this one in its code"):
+        written_with(0.9).run(resume=tmp_path)
 
 
 @parsgd.kernel

@@ -26,6 +26,7 @@ from parsgd.backends.processes.mailboxes import (
 )
 from parsgd.engine.rounds.communicator import (
     AT_MERGE,
+    MISMATCHED,
     Communicator,
     Mail,
     Transfer,
@@ -71,7 +72,7 @@ class SharedMemoryCommunicator(Communicator):
             boxes, stage, empty = self._boxes, self._boxes.stage.view(dtype), np.zeros(0, dtype)
             tile, later = np.empty(TILE), (empty, True, 0, True)
             self._overlapping_kernels[dtype] = (
-                bound(started_merges.start, boxes, stage, self._rank, later=(empty, 1.0, 0)),
+                bound(started_merges.start, boxes, stage, self._rank, later=(empty, 1.0, True, 0)),
                 bound(started_merges.finish, boxes, stage, tile, self._rank, later=later),
             )
         return self._overlapping_kernels[dtype]
@@ -90,7 +91,7 @@ class SharedMemoryCommunicator(Communicator):
         room = self._all_reduces[array.dtype][1]
         goes_at_once = array.size <= room and not self._started
         if goes_at_once:
-            start(np.asarray(array).ravel(), weight, self._started_merges)
+            start(np.asarray(array).ravel(), weight, mean, self._started_merges)
         merged = np.empty_like(array) if goes_at_once else array.copy()
         self.merging += time.perf_counter() - began
 
@@ -98,7 +99,7 @@ class SharedMemoryCommunicator(Communicator):
             for first in range(0, merged.size or 1, room):
                 part = np.asarray(merged).ravel()[first : first + room]
                 if not goes_at_once:
-                    start(part, weight, self._started_merges)
+                    start(part, weight, mean, self._started_merges)
                 await self._merge(finish, part, mean, self._started_merges)
                 self._started_merges += 1
             return merged
@@ -116,7 +117,7 @@ class SharedMemoryCommunicator(Communicator):
             self.stopped_at = time.perf_counter() - waited / 1e9
             self.merging += self.stopped_at - began
             if event == MISMATCH:
-                raise OptionError("workers must average or sum arrays of one size and type")
+                raise OptionError(MISMATCHED)
             if event == SETTLED:  # the session itself counts the wait before a checkpoint
                 await suspend(AT_MERGE)
             else:

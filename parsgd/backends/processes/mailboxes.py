@@ -29,7 +29,7 @@ class Mailboxes(NamedTuple):
     headers: Array
     payloads: Array
     stage: Array  # a row for each worker, and one for the result
-    merge_info: Array  # each worker's weight in a merge, and its array's length
+    merge_info: Array  # each worker's weight in a merge, and its `signature`
 
     @classmethod
     def create(cls, job: Job, zeros: Zeros) -> "Mailboxes":
@@ -96,6 +96,12 @@ def _arrive(words: Array, workers: int) -> bool:
 
 
 @inline
+def signature(array: Array, mean: bool) -> int:
+    """What must be the same for all workers of a merge."""
+    return 2 * array.size * array.itemsize + mean
+
+
+@inline
 def add_slice(
     boxes: Mailboxes, stage: Array, tile: Array, size: int, number: int, mean: bool
 ) -> None:
@@ -128,7 +134,7 @@ def all_reduce(
     if not has_arrived:
         for j in range(u64(array.size)):
             stage[rank, j] = array[j]
-        boxes.merge_info[0, rank], boxes.merge_info[1, rank] = weight, array.size * array.itemsize
+        boxes.merge_info[0, rank], boxes.merge_info[1, rank] = weight, signature(array, mean)
         is_last = _arrive(boxes.words, workers)
     if not is_last:
         began = nanoseconds()
@@ -136,7 +142,7 @@ def all_reduce(
         waited = nanoseconds() - began
         if event != RELEASED:
             return event, waited
-    if boxes.merge_info[1, 0] != array.size * array.itemsize:
+    if boxes.merge_info[1, 0] != signature(array, mean):
         return MISMATCH, waited
     add_slice(boxes, stage, tile, array.size, rank, mean)
     barrier(boxes.barrier, workers)

@@ -19,6 +19,7 @@ from parsgd.backends.processes.mailboxes import (
     Mailboxes,
     add_slice,
     idle,
+    signature,
 )
 from parsgd.kernels.compiler import Array, inline, kernel, u64
 from parsgd.kernels.intrinsics import compare_and_swap, fetch_add, load_acquire, nanoseconds
@@ -29,12 +30,12 @@ _WAITER = 1 << 48
 
 @kernel
 def start(
-    boxes: Mailboxes, stage: Array, rank: int, array: Array, weight: float, number: int
+    boxes: Mailboxes, stage: Array, rank: int, array: Array, weight: float, mean: bool, number: int
 ) -> None:
     """`number` counts the merges that were started before this one."""
     for j in range(u64(array.size)):
         stage[rank, j] = array[j]
-    boxes.merge_info[0, rank], boxes.merge_info[1, rank] = weight, array.size * array.itemsize
+    boxes.merge_info[0, rank], boxes.merge_info[1, rank] = weight, signature(array, mean)
     waiters, arrived = divmod(fetch_add(boxes.words, STARTED, 1) + 1, _WAITER)
     if arrived == (len(stage) - 1) * (number + 1):
         fetch_add(boxes.words, STARTED, -waiters * _WAITER)
@@ -78,7 +79,7 @@ def finish(
         if claimed >= everyone:
             break
         if compare_and_swap(words, CLAIMED, claimed, claimed + 1):
-            if boxes.merge_info[1, claimed % workers] != out.size * out.itemsize:
+            if boxes.merge_info[1, claimed % workers] != signature(out, mean):
                 return MISMATCH, waited
             add_slice(boxes, stage, tile, out.size, claimed % workers, mean)
             fetch_add(words, ADDED, 1)

@@ -19,6 +19,7 @@ from parsgd.engine.job import Job
 from parsgd.engine.rounds.communicator import (
     AT_GATHER,
     AT_MERGE,
+    MISMATCHED,
     Combining,
     Communicator,
     Mail,
@@ -136,10 +137,11 @@ def _closed(opened: Any) -> Mail | Arriving | None:
     return mail if transfer is None else Arriving(transfer, mail.sender, mail.payload)
 
 
-def _reduced(mean: bool, parts: Sequence[tuple[Array, float]]) -> Array:
-    arrays, weights = zip(*parts, strict=True)
-    if len({(each.size, each.dtype) for each in arrays}) > 1:
-        raise OptionError("workers must average or sum arrays of one size and type")
+def _reduced(parts: Sequence[Any]) -> Array:
+    """Each part is an array, its weight, and whether the mean is wanted."""
+    arrays, weights, (mean, *_) = zip(*parts, strict=True)
+    if len({(each.size, each.dtype, is_mean) for each, _, is_mean in parts}) > 1:
+        raise OptionError(MISMATCHED)
     totals, whole = np.zeros(arrays[0].size), functools.reduce(operator.add, weights)
     for each, share in zip(arrays, weights, strict=True):
         if mean:
@@ -150,9 +152,7 @@ def _reduced(mean: bool, parts: Sequence[tuple[Array, float]]) -> Array:
     return merged
 
 
-def _reducing(mean: bool) -> Combining:
-    function: Callable[[Any], Array] = functools.partial(_reduced, mean)
-    return Combining(function, adds_up=True)
+_REDUCING = Combining(_reduced, adds_up=True)
 
 
 class VirtualCommunicator(Communicator):
@@ -244,12 +244,12 @@ class VirtualCommunicator(Communicator):
         await suspend(mail_from(source))
 
     async def all_reduce(self, array: Array, weight: float, mean: bool, size: int) -> None:
-        collective = self.world.join(self, "reduce", (array, weight), size, _reducing(mean))
+        collective = self.world.join(self, "reduce", (array, weight, mean), size, _REDUCING)
         await self.finish(collective)
         array[:] = collective.result
 
     def start_all_reduce(self, array: Array, weight: float, mean: bool, size: int) -> Transfer:
-        return self.world.join(self, "started", (array.copy(), weight), size, _reducing(mean))
+        return self.world.join(self, "started", (array.copy(), weight, mean), size, _REDUCING)
 
     def start_all_gather(
         self, rank: int, workers: int, payload: bytes, size: int, combine: Combining

@@ -197,5 +197,9 @@ class Collectives(Peer):
 
 
 def _require_real(array: Any) -> None:
-    if getattr(array, "dtype", None) not in _REAL or not array.flags.c_contiguous:
+    if (
+        not isinstance(array, np.ndarray)
+        or array.dtype not in _REAL
+        or not array.flags.c_contiguous
+    ):
         raise OptionError("only contiguous float32 or float64 arrays can be averaged or summed")

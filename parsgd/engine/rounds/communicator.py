@@ -181,6 +181,7 @@ def mail_from(source: int | None) -> str:
 
 
 AT_MERGE = "waits for the other workers to average or sum"
+MISMATCHED = "workers must average or sum arrays of one size and type, and all must do the same"
 AT_GATHER = "waits for the other workers to gather or broadcast"
 
 

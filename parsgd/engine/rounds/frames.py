@@ -19,6 +19,7 @@ from parsgd.support.bytecode import live_locals
 _FRAMES = "cr_frame", "ag_frame", "gi_frame"
 _WRAPPERS = "async_generator_asend", "coroutine_wrapper"
 _COLLECTIONS = list, tuple, collections.deque
+_MUTABLE = dict, list, set, collections.deque, np.random.Generator
 
 
 class Difference(NamedTuple):
@@ -125,7 +126,25 @@ def _parts(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     yield path, value
     if isinstance(value, (dict, *_COLLECTIONS)):
         for key, part in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _parts(f"{path}/{key!r}", part)
+            yield from _parts(f"{path}[{key!r}]", part)
+
+
+def shared_parts(kept: Mapping[str, Any]) -> tuple[str, str] | None:
+    """The paths of two parts of which one changes with the other, if there are such."""
+    first_paths: dict[int, str] = {}
+    by_owner = collections.defaultdict[int, list[tuple[str, Any]]](list)
+    for path, part in (each for name, own in kept.items() for each in _parts(name, own)):
+        if isinstance(part, _MUTABLE) and first_paths.setdefault(id(part), path) != path:
+            return first_paths[id(part)], path
+        if isinstance(part, np.ndarray):
+            owner = part
+            while isinstance(owner.base, np.ndarray):
+                owner = owner.base
+            for other_path, other in by_owner[id(owner)]:
+                if np.shares_memory(part, other):
+                    return other_path, path
+            by_owner[id(owner)].append((path, part))
+    return None
 
 
 def _place(thing: Any, kept: dict[str, Any]) -> Any:
@@ -134,6 +153,6 @@ def _place(thing: Any, kept: dict[str, Any]) -> Any:
         for path, own in kept.items():
             if isinstance(own, np.ndarray) and (own is thing or np.may_share_memory(own, thing)):
                 return path, thing.ctypes.data - own.ctypes.data, thing.shape, thing.strides
-    elif isinstance(thing, dict | list | set | collections.deque | np.random.Generator):
+    elif isinstance(thing, _MUTABLE):
         return next((path for path, own in kept.items() if own is thing), None)
     return None

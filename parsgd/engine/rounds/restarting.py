@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from parsgd.engine.rounds.frames import Comparison, Difference
+from parsgd.engine.rounds.frames import Comparison, Difference, shared_parts
 from parsgd.engine.rounds.journal import BEFORE_CALL, Journal, Lost, Mark
 from parsgd.engine.rounds.peer import Peer
 from parsgd.storage.plain import CannotBeKept, restore_attributes
@@ -99,6 +99,12 @@ class Restarter:
         changed += [f"`self.{name}`" for name in now if now[name] != self._fields.get(name)]
         if changed:
             raise CannotBeKept(f"it keeps {changed[0]}; put that in `{peer.role}.state`")
+        kept = {f"{peer.role}.weights": peer.weights, f"{peer.role}.state": peer.state}
+        if pair := shared_parts(kept):  # they would be restored as two things
+            raise CannotBeKept(
+                f"`{pair[0]}` and `{pair[1]}` share their memory; keep a copy in the state, or "
+                "keep such a view in a variable"
+            )
 
     def _refuse(self, difference: Difference) -> NoReturn:
         state = f"`{self._peer.role}.state`"

@@ -101,6 +101,10 @@ class ReferenceOptimum:
         # A step that falls to 0 at the end crosses early or late as its budget dictates, so
         # only the whole run counts.
         if run["settings"]["has_horizon"]:
+            settings = run["settings"]
+            # Workers that were away have shortened that budget, which would pass for speed.
+            if settings.get("faults") and history["epochs"][-1] < (settings["epochs"] or 0) - 1e-3:
+                return math.nan, math.nan
             return history["seconds"][-1], history["samples"][-1]
         if not (above := np.flatnonzero(~(excess <= 0))).size:
             return 0.0, 0.0

@@ -8,7 +8,6 @@ from typing import Literal
 
 from parsgd.backends import Backend, Simulator
 from parsgd.lab.analysis.reference import UNMEASURED
-from parsgd.lab.code_identity import code_identity
 from parsgd.lab.design.configurations import Configuration
 from parsgd.lab.running import study_folder
 from parsgd.problem.problem import Problem
@@ -16,6 +15,7 @@ from parsgd.storage import ownership, study_format
 from parsgd.storage.records import Record, to_json
 from parsgd.support import machine
 from parsgd.support.notices import tell
+from parsgd.training.code_identity import code_identity
 
 Role = Literal["tuning", "timed", "diagnosis"]  # only the timed runs are in the table
 

@@ -1,4 +1,5 @@
 import contextlib
+import copy
 import functools
 from typing import Any, ClassVar
 
@@ -41,12 +42,12 @@ class Newton(RoundStrategy):
         iteration: Iteration = worker.local_loop
         team = Workers(worker)
         if worker.state:
-            iteration.go_on_from(worker.state)
+            iteration.go_on_from(_copies(worker.state))
         with contextlib.suppress(OutOfPasses):
             while not worker.finished and not (iteration.has_converged and worker.job.tolerance):
                 await iteration.advance(team)
                 worker.weights[:] = iteration.best.w
-                worker.state.update(iteration.progress())
+                worker.state.update(_copies(iteration.progress()))
             worker.finish()
 
     @property
@@ -65,6 +66,11 @@ class Newton(RoundStrategy):
             penalty_form="exact",
             own_epochs=_MOST_PASSES,
         )
+
+
+def _copies(progress: dict[str, Any]) -> dict[str, Any]:
+    """An iteration's points may share an array, which the entries of a state must not."""
+    return {name: copy.copy(value) for name, value in progress.items()}
 
 
 def _prepare(terms: Terms, job: Job, task: Task) -> Any:

@@ -1,4 +1,4 @@
-"""A digest of the user's own code, so that a study repeats the runs that an edit affects."""
+"""A digest of the user's own code, so that no stored run is taken for that of edited code."""
 
 import contextlib
 import dis
