@@ -53,6 +53,10 @@ class Strategy(Value):
         """Why this run of several workers ends beside the optimum, and a remedy; or nothing."""
         return ""
 
+    def needs_falling_step(self, rule: Rule) -> bool:
+        """Whether the automatic step must decay for the run to converge."""
+        return self.has_noise and rule.decays
+
     def trains_locally(self, plan: Plan) -> bool:
         """Whether a worker's rule sees the gradients of that worker's rows alone."""
         return not plan.exchanges_gradients

@@ -1,6 +1,5 @@
 """A strategy's field `merge`: what it may hold, and whether that suits a run."""
 
-from parsgd.engine.facts import Facts
 from parsgd.errors import OptionError
 from parsgd.merges.base import Merge
 from parsgd.merges.linear import Mean, Sum
@@ -33,11 +32,11 @@ def merge_for(given: object, count: int) -> Merge:
     return merge
 
 
-def limit_of(given: object, facts: Facts) -> str:
-    """See `Strategy.known_limit`."""
-    if (merge := as_merge(given)).adds_up or facts.shards.can_deal:
+def limit_of(given: object) -> str:
+    """See `Strategy.known_limit`. Even random shards differ, the small ones most."""
+    if (merge := as_merge(given)).adds_up:
         return ""
     return (
-        f"{merge!r} follows the workers that are alike, and here each has rows of its own, so the "
-        "run need not reach the optimum of all the rows; the mean does, if no worker lies"
+        f"{merge!r} follows the workers that are alike, so the run need not reach the optimum of "
+        "all the rows; the mean does, if no worker lies"
     )

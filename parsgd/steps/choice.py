@@ -24,7 +24,7 @@ class Steps(abc.ABC):
 
     def __init__(self, facts: Facts, strategy: Strategy, schedule: Schedule) -> None:
         self._facts, self._strategy, self._schedule = facts, strategy, schedule
-        self._has_noise = strategy.has_noise and facts.rule.decays
+        self._has_noise = strategy.needs_falling_step(facts.rule)
 
     @abc.abstractmethod
     def _for_rule(self, sgd_step: float) -> float:

@@ -11,9 +11,9 @@ from parsgd.engine.rounds.strategy import RoundStrategy
 from parsgd.engine.rounds.worker import Worker
 from parsgd.merges import Merge
 from parsgd.merges.choice import as_merge, limit_of, merge_for, merge_without_sum
-from parsgd.rules import SGD
+from parsgd.rules import SGD, Rule
 from parsgd.steps import merging
-from parsgd.strategies.serving import dismiss
+from parsgd.strategies.serving import dismiss, limit_of_new_optimisers
 from parsgd.support.arguments import argument, real, whole, whole_or
 
 
@@ -88,8 +88,11 @@ class FedBuff(RoundStrategy):
         mean = as_merge(self.merge).at_server(server, ranks, damped, [1] * len(changes))
         server.descend(-mean, self.server_step * len(changes) / self.buffer)
 
+    def needs_falling_step(self, rule: Rule) -> bool:
+        return True  # a rule that starts afresh in each round cannot slow down by itself
+
     def known_limit(self, facts: Facts, plan: Plan) -> str:
-        return limit_of(self.merge, facts)
+        return limit_of(self.merge) or limit_of_new_optimisers(facts)
 
     def plan(self, facts: Facts, curvature: Curvature) -> Plan:
         merge_for(self.merge, self.buffer)

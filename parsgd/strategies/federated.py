@@ -16,7 +16,7 @@ from parsgd.merges import Merge
 from parsgd.merges.choice import as_merge, limit_of, merge_for, merge_without_sum
 from parsgd.rules import SGD, Rule
 from parsgd.steps import merging, periods
-from parsgd.strategies.serving import dismiss
+from parsgd.strategies.serving import dismiss, limit_of_new_optimisers
 from parsgd.support.arguments import argument, real, real_or, whole_or
 
 
@@ -98,8 +98,11 @@ class Federated(RoundStrategy):
             step = _adaptive_step(server, change, rows) if rule.is_adaptive else 1.0
         server.descend(-change, step)
 
+    def needs_falling_step(self, rule: Rule) -> bool:
+        return True  # a rule that starts afresh in each round cannot slow down by itself
+
     def known_limit(self, facts: Facts, plan: Plan) -> str:
-        if limit := limit_of(self.merge, facts):
+        if limit := limit_of(self.merge) or limit_of_new_optimisers(facts):
             return limit
         if plan.whole_shards:
             return (

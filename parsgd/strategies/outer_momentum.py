@@ -56,7 +56,7 @@ class OuterMomentum(RoundStrategy):
             worker.descend(-change, self.outer_step)
 
     def known_limit(self, facts: Facts, plan: Plan) -> str:
-        return limit_of(self.merge, facts)
+        return limit_of(self.merge)
 
     def plan(self, facts: Facts, curvature: Curvature) -> Plan:
         if self.rule.remembers_rows:

@@ -48,7 +48,7 @@ class Scaffold(Federated):
                 control[:] += server.shard_rows(rank) / server.rows * np.asarray(reply.more)
 
     def known_limit(self, facts: Facts, plan: Plan) -> str:
-        return limit_of(self.merge, facts)
+        return limit_of(self.merge)
 
     def _makes_whole_passes(self, facts: Facts) -> bool:
         return False  # in its paper, all clients take the same number of steps

@@ -20,6 +20,17 @@ async def dismiss(server: Server) -> None:
         await server.send(rank, None)
 
 
+def limit_of_new_optimisers(facts: Facts) -> str:
+    """For clients that start each round with one. See `Strategy.known_limit`."""
+    if not facts.rule.is_adaptive:
+        return ""
+    return (
+        f"each client's {type(facts.rule).__name__} starts afresh in each round, and its first "
+        "steps follow only the signs of the gradients, so the run need not reach the optimum; "
+        "SGD and Momentum do"
+    )
+
+
 async def push_gradients(worker: Worker) -> None:
     while order := await worker.receive(worker.server):
         worker.weights[:], rows = order

@@ -39,7 +39,7 @@ class Synchronous(RoundStrategy):
                 await merge.round(worker, worker.plan.local_steps)
 
     def known_limit(self, facts: Facts, plan: Plan) -> str:
-        return limit_of(self.merge, facts)
+        return limit_of(self.merge)
 
     def plan(self, facts: Facts, curvature: Curvature) -> Plan:
         batch, workers = min(self.batch_size, facts.rows), facts.workers

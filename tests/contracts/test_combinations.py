@@ -24,7 +24,8 @@ def known_limit(c, result):
     if not c.strategy.parallel or isinstance(c.strategy, parsgd.SampleStrategy):
         return None
     if c.shards == "random":
-        return None
+        restarts = isinstance(c.strategy, parsgd.Federated | parsgd.FedBuff)
+        return "starts afresh in each round" if restarts and c.rule.is_adaptive else None
     if c.strategy.has_server and not isinstance(c.strategy, parsgd.Federated):
         # It takes updates as they come, and the user has tied each row to one worker.
         return "quicker workers count for more"
