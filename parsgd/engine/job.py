@@ -165,7 +165,7 @@ class Job(Facts):
         is_needed = self.follows_the_quick or self.adapts_locally
         return is_needed and self.workers > 1 and self.shards.can_deal
 
-    @property
+    @functools.cached_property
     def liars(self) -> range:
         """The workers that send wrong updates."""
         count = self.faults.workers if self.faults and self.faults.lies else 0

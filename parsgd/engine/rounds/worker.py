@@ -59,7 +59,7 @@ class Worker(Collectives):
             # A copy costs a pass over the state, so it is made only if this round may be paused.
             left = self._steps_for(self._ledger.pause_at) - self._steps
             journal.look(self, journal.seeks or left <= self._longest_call or not self._steps)
-        return not self.has_steps_left
+        return self._steps >= self._all_steps
 
     @property
     def has_steps_left(self) -> bool:
@@ -81,8 +81,6 @@ class Worker(Collectives):
 
     def _see_if_present(self, start: int, end: int) -> None:
         """For the steps between these two."""
-        if self.job.faults is None:
-            return
         last = min(self._first_sample(end), self.job.samples)
         is_present = not self.job.is_absent(self.rank, self._first_sample(start), last)
         if is_present and not self.is_present:
@@ -149,14 +147,16 @@ class Worker(Collectives):
         self, start: int, steps: int | None, at: int | None, most: int | None
     ) -> None:
         end = self._all_steps if steps is None else min(self._all_steps, start + steps)
-        self._longest_call = max(self._longest_call, end - start)
+        if end - start > self._longest_call:
+            self._longest_call = end - start
         while self._steps < end:
             if self._steps >= self._allowed or self._codec.compressor:
                 self._allowed = await self._allowed_steps()
-            self._see_if_present(start, end)
+            if self.job.faults:
+                self._see_if_present(start, end)
             self._steps = min(end, self._allowed)
             rows = self._position(self._steps) - self.samples
-            if self.is_present:
+            if self._comm.is_present:
                 self._train_on(rows)
             else:
                 self._miss(rows)
@@ -196,10 +196,11 @@ class Worker(Collectives):
     async def _rows_of_gradient(self, granted: int | None) -> int:
         if self.has_steps_left:
             await self._allowed_steps()
-            self._see_if_present(self._steps, self._steps + 1)
+            if self.job.faults:
+                self._see_if_present(self._steps, self._steps + 1)
             self._steps += 1
         self._local.remember(self.updates)
-        if not self.is_present:
+        if not self._comm.is_present:
             self._miss(self._position(self._steps) - self.samples)
         return self._position(self._steps) - self.samples
 
@@ -246,7 +247,8 @@ class Worker(Collectives):
         return self._timed(work)
 
     def _timed(self, work: Callable[..., Found], *arguments: Any) -> Found:
-        began, found = time.perf_counter(), self._comm.compute(work, *arguments)
+        began = time.perf_counter()
+        found = self._comm.compute(work, *arguments)
         self._ledger.computing += time.perf_counter() - began
         return found
 
