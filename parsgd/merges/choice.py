@@ -1,6 +1,6 @@
 """A strategy's field `merge`: what it may hold, and whether that suits a run."""
 
-from parsgd.errors import OptionError
+from parsgd.errors import OptionError, one_of
 from parsgd.merges.base import Merge
 from parsgd.merges.linear import Mean, Sum
 
@@ -8,12 +8,12 @@ WORDS = {"average": Mean(), "sum": Sum()}
 
 
 def as_merge(given: object) -> Merge:
-    found = WORDS.get(given) if isinstance(given, str) else given
-    if not isinstance(found, Merge):
-        raise OptionError(
-            f'merge must be "average", "sum" or one such as parsgd.merges.Median(), not {given!r}'
-        )
-    return found.simplest()
+    if isinstance(given, Merge):
+        return given.simplest()
+    try:
+        return WORDS[one_of("merge", given, WORDS)]
+    except OptionError as error:
+        raise OptionError(f"{error} (or give one such as parsgd.merges.Median())") from None
 
 
 def any_merge(name: str, given: object) -> None:

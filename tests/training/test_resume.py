@@ -98,7 +98,11 @@ def test_without_epochs_max_seconds_is_the_whole_budget(strategy, tmp_path):
     assert outcome(in_pieces(case, tmp_path, 4)[-1]) == outcome(case.run())
 
 
-def test_a_signal_saves(tmp_path):
+def test_a_signal_saves(tmp_path, request):
+    # A shell starts a background job with this signal ignored.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
+
     def send(checkpoint):
         if checkpoint.epochs > 2:
             os.kill(os.getpid(), signal.SIGINT)
