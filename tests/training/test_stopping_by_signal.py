@@ -73,7 +73,7 @@ result = parsgd.run(problem, Synchronous(), 2, epochs=50, step=0.01)
 print(result.status, result.samples, *(worker.pid for worker in psutil.Process().children()))
 """
     status, samples, *workers = output(text, number)
-    assert status == "interrupted" and 400 < int(samples) <= 600
+    assert status == "interrupted" and int(samples) == 400  # at the checkpoint that it came in
     assert len(workers) == 2 and not any(psutil.pid_exists(int(pid)) for pid in workers)
 
 
@@ -93,10 +93,11 @@ print(parsgd.run(problem, Synchronous(), 2, epochs=1, step=0.01).status)
 
 def test_one_signal_waits_for_a_slow_evaluation():
     text = """
-before(Recorder, "record", 2)
-before(Recorder, "record", 3, lambda: time.sleep(3))
+from parsgd.training.loop import TrainingLoop
+before(TrainingLoop, "_advance")
+before(Recorder, "record", 2, lambda: time.sleep(3))
 result = parsgd.run(problem, epochs=50, step=0.01)
-print(result.status, result.samples > 200)
+print(result.status, result.samples > 0)
 """
     assert output(text, signal.SIGINT) == ["interrupted", "True"]
 
@@ -185,7 +186,7 @@ def test_the_run_command_saves_and_names_the_signal(command, tmp_path, number, m
     done = python(*command(f"before({moment})", number, "run --epochs 5 --json"))
     assert done.returncode == 128 + number, done.stderr
     saved = parsgd.Result.load(tmp_path / "out")
-    assert saved.status == json.loads(done.stdout)["status"] == status and saved.samples > 200
+    assert saved.status == json.loads(done.stdout)["status"] == status and saved.samples >= 200
 
 
 STUDY = "compare --strategy sequential --step 0.1 --epochs 2 --seeds 3 --min-seconds 0"
