@@ -25,6 +25,7 @@ from numba.core.extending import _Intrinsic
 
 from parsgd.kernels import extensions
 from parsgd.kernels.vectors import Vector
+from parsgd.support.bytecode import code_objects
 
 _PLAIN = {bool, int, float, complex, bytes, range, slice, type(None), type(...)}
 # The name of such a type of Numba's says all about it.
@@ -84,12 +85,6 @@ def _only_claims_to_be_pythons(kind: type) -> bool:
     if kind.__flags__ & _WRITTEN_IN_C or kind.__module__ not in sys.stdlib_module_names:
         return False
     return _in_module(kind.__module__, kind.__name__) is not kind
-
-
-def _code_objects(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in filter(inspect.iscode, code.co_consts):
-        yield from _code_objects(constant)
 
 
 def _global_names(code: CodeType) -> Iterator[str]:
@@ -240,7 +235,7 @@ class Summary:
         if not self._is_ours and extensions.has_overload(function):
             self.is_portable = False
             self.opaque.append(function)
-        codes, texts = list(_code_objects(function.__code__)), [_full_name(function)]
+        codes, texts = list(code_objects(function.__code__)), [_full_name(function)]
         for code in codes:
             constants = [None if inspect.iscode(c) else c for c in code.co_consts]
             if constants and isinstance(constants[0], str) and constants[0] == function.__doc__:

@@ -184,16 +184,21 @@ def describe(path: Path) -> Record | None:
     return description if isinstance(description, dict) and keys <= description.keys() else None
 
 
+def read_arrays(path: Path) -> dict[str, Array]:
+    """Those of an .npz file, if they fit in memory. A damaged file raises one of `DAMAGE`."""
+    with zipfile.ZipFile(path) as archive:
+        require_memory(sum(item.file_size for item in archive.infolist()), f"reading {path}")
+    with np.load(path, allow_pickle=False) as stored:
+        return dict(stored)
+
+
 def read(folder: Path) -> StoredResult:
     """Read the result in `folder`, which may also be the file itself. This executes nothing."""
     path = folder if folder.is_file() else folder / FILE
     if not path.is_file():
         raise DataError(f"{folder} holds no saved result ({FILE}); `parsgd run --out` writes one")
     try:
-        with zipfile.ZipFile(path) as archive:
-            require_memory(sum(item.file_size for item in archive.infolist()), f"reading {path}")
-        with np.load(path, allow_pickle=False) as stored:
-            arrays = dict(stored)
+        arrays = read_arrays(path)
         description = json.loads(arrays["description"].tobytes())
         check_version(description["format"], FORMAT, path)
         check_schema(description, Description)

@@ -6,8 +6,6 @@ examples in `tests/stored/`.
 """
 
 import json
-import zipfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +14,8 @@ import numpy as np
 from parsgd.errors import DataError
 from parsgd.kernels.compiler import Array
 from parsgd.storage.records import Record, check_version
-from parsgd.storage.result_format import DAMAGE
+from parsgd.storage.result_format import DAMAGE, read_arrays
 from parsgd.storage.writing import atomically, remove_drafts
-from parsgd.support.machine import require_memory
 from parsgd.support.version import __version__
 
 FORMAT = 1
@@ -44,11 +41,11 @@ def read(folder: Path) -> Record | None:
     if not (path := folder / FILE).exists():
         return None
     try:
-        with zipfile.ZipFile(path) as archive:
-            require_memory(sum(item.file_size for item in archive.infolist()), f"reading {path}")
-        with np.load(path, allow_pickle=False) as stored:
-            text = stored["description"].tobytes()
-            description = json.loads(text, object_hook=_with_arrays(stored))
+        arrays = read_arrays(path)
+        description = json.loads(
+            arrays["description"].tobytes(),
+            object_hook=lambda record: arrays[record[_ARRAY]] if _ARRAY in record else record,
+        )
         check_version(description["format"], FORMAT, path)
         return description["state"]
     except DataError:
@@ -58,7 +55,3 @@ def read(folder: Path) -> Record | None:
             f"{path} is damaged, or is not the state of a run, so it is left as it is "
             f"({type(error).__name__}: {error})"
         ) from None
-
-
-def _with_arrays(stored: Any) -> Callable[[Record], Any]:
-    return lambda record: stored[record[_ARRAY]] if _ARRAY in record else record

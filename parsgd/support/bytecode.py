@@ -1,4 +1,4 @@
-"""What can be read from the bytecode of a strategy's Python."""
+"""What can be read from the bytecode of a function."""
 
 import dis
 import functools
@@ -16,18 +16,19 @@ def names_reached(owner: object, method: str) -> set[str]:
         if not inspect.isfunction(function := functions.pop()) or function in seen:
             continue
         seen.add(function)
-        own = {name for code in _with_inner(function.__code__) for name in code.co_names}
+        own = {name for code in code_objects(function.__code__) for name in code.co_names}
         names |= own
         functions += [getattr(type(owner), name, None) for name in own]
         functions += [function.__globals__.get(name) for name in own]
     return names
 
 
-def _with_inner(code: CodeType) -> Iterator[CodeType]:
+def code_objects(code: CodeType) -> Iterator[CodeType]:
+    """The code itself, and that of every function within it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _with_inner(constant)
+            yield from code_objects(constant)
 
 
 _LEAVING = "RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"

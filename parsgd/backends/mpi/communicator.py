@@ -45,7 +45,6 @@ class _InFlight:
 
     requests: list[Any]
     contribution: Array  # MPI writes into it for as long as the requests last
-    began: float
     ended: float | None = None  # when it was first seen to be complete
     paused: float = 0.0  # the seconds of all pauses since it began
 
@@ -99,7 +98,7 @@ class MPICommunicator(Communicator):
             return super().start_all_reduce(array, weight, mean, size)
         began, merged = time.perf_counter(), np.empty_like(array)
         begun = self._begin_all_reduce(self._overlapped, np.asarray(array).ravel(), weight)
-        self._in_flight.append(flight := _InFlight(*begun, began))
+        self._in_flight.append(flight := _InFlight(*begun))
         number = self._marks[0] = self._marks[0] + 1
         self.merging += time.perf_counter() - began
 

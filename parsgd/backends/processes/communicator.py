@@ -27,6 +27,7 @@ from parsgd.backends.processes.mailboxes import (
 from parsgd.engine.rounds.communicator import (
     AT_MERGE,
     MISMATCHED,
+    REAL,
     Communicator,
     Mail,
     Transfer,
@@ -37,8 +38,6 @@ from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array, bound
 from parsgd.kernels.locks import LINE
 from parsgd.kernels.reduction import TILE
-
-_REAL = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class SharedMemoryCommunicator(Communicator):
@@ -53,7 +52,7 @@ class SharedMemoryCommunicator(Communicator):
         self._started_merges = 0
         self._overlapping_kernels: dict[Any, tuple[Any, Any]] = {}
         self._precompile()
-        for dtype in _REAL if may_overlap else ():
+        for dtype in REAL if may_overlap else ():
             self._overlapping(dtype)
 
     def _precompile(self) -> None:
@@ -62,7 +61,7 @@ class SharedMemoryCommunicator(Communicator):
         bound(idle, words, headers, 0, 0, 0, 0)
         find_mail(headers, 0, 0)
         set_receiver(words, headers[free_slot_or_mail(headers, 0, True)], 0, 0)
-        for dtype in _REAL:
+        for dtype in REAL:
             stage, later = self._boxes.stage.view(dtype), (np.zeros(0, dtype), 1.0, True, 0, True)
             merge = bound(all_reduce, self._boxes, stage, np.empty(TILE), self._rank, later=later)
             self._all_reduces[dtype] = merge, stage.shape[1]

@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from parsgd.engine.rounds.communicator import Combining, Transfer
+from parsgd.engine.rounds.communicator import REAL, Combining, Transfer
 from parsgd.engine.rounds.messages import message_bytes
 from parsgd.engine.rounds.peer import Peer, made_once, must_be_awaited
 from parsgd.errors import OptionError, whole_number
 from parsgd.kernels.compiler import Array
 from parsgd.problem.gradients import Gradient
 from parsgd.storage.plain import Kind
-
-_REAL = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class Pending:
@@ -197,9 +195,5 @@ class Collectives(Peer):
 
 
 def _require_real(array: Any) -> None:
-    if (
-        not isinstance(array, np.ndarray)
-        or array.dtype not in _REAL
-        or not array.flags.c_contiguous
-    ):
+    if not isinstance(array, np.ndarray) or array.dtype not in REAL or not array.flags.c_contiguous:
         raise OptionError("only contiguous float32 or float64 arrays can be averaged or summed")

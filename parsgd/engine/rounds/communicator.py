@@ -7,6 +7,8 @@ import types
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from parsgd.errors import DeadlockError
 from parsgd.kernels.compiler import Array
 from parsgd.storage.plain import attributes, restore_attributes
@@ -15,6 +17,7 @@ PAUSED, DONE = "paused", "done"
 HALTED = "halted"  # paused before its time, at a point from which it can be saved
 _GATHERED = b"g"  # marks a part of an all-gather. No pickle starts with it.
 Found = TypeVar("Found")
+REAL = np.dtype(np.float32), np.dtype(np.float64)  # the types that an all-reduce takes
 
 
 @types.coroutine

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from parsgd.engine.job import Job
 from parsgd.engine.rounds.collectives import Collectives
-from parsgd.engine.rounds.communicator import PAUSED, Communicator, suspend
+from parsgd.engine.rounds.communicator import PAUSED, Communicator, Found, suspend
 from parsgd.engine.rounds.journal import Call
 from parsgd.engine.rounds.ledger import Ledger
 from parsgd.engine.rounds.local_steps import LocalSteps
@@ -16,8 +16,6 @@ from parsgd.engine.rounds.peer import made_once, must_be_awaited
 from parsgd.errors import OptionError, real_number
 from parsgd.kernels.compiler import Array
 from parsgd.problem.gradients import Gradient
-
-Found = TypeVar("Found")
 
 
 class Worker(Collectives):
