@@ -10,5 +10,5 @@ from parsgd.support import departure as _departure  # noqa: F401  (it registers 
 
 # Names load on first use, so that workers and `parsgd --help` import only what they need.
 __getattr__, __dir__, _names = _lazy_loader.attach_stub(__name__, __file__)
-_MODULES = "estimators faults merges plots rules schedules strategies vectors".split()
+_MODULES = "estimators faults machines merges plots rules schedules strategies vectors".split()
 __all__ = [name for name in _names if name not in ("__version__", *_MODULES)]

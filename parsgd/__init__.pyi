@@ -3,6 +3,7 @@
 from . import (
     estimators as estimators,
     faults as faults,
+    machines as machines,
     merges as merges,
     rules as rules,
     schedules as schedules,
@@ -47,6 +48,7 @@ from .lab.comparison import compare as compare
 from .lab.inspection import inspect as inspect
 from .lab.optimum import optimum as optimum
 from .lab.results import Results as Results
+from .machines import Machine as Machine
 from .models import (
     BPR as BPR,
     MLP as MLP,

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job, Variables
 from parsgd.engine.rounds.communicator import HALTED, check_for_deadlock
@@ -22,8 +24,9 @@ from parsgd.problem.gradients import ModelState
 from parsgd.problem.ranks import Ranks
 from parsgd.storage.plain import CannotBeKept, attributes, from_plain, restore_attributes, to_plain
 from parsgd.support.values import Value
+from parsgd.tracing.spans import NO_UPDATE, PAUSE, SPAN, Notes, joined
 
-_TOTALS = "samples", "computed", "missed", "seconds", "bytes", "rounds", "effort"
+_TOTALS = "samples", "computed", "missed", "seconds", "bytes", "rounds", "effort", "idle"
 _MOST_VAIN_HALTS = 100
 
 
@@ -37,6 +40,14 @@ class MergeCost(NamedTuple):
     @classmethod
     def of_all_reduce(cls, job: Job, seconds: float) -> "MergeCost":
         return cls(seconds, len(job.evaluated) * job.size * job.dtype.itemsize, 1)
+
+
+class Stint(NamedTuple):
+    """One real process's part in a call of `advance`. All processes read the same clock."""
+
+    began: float
+    stopped: float
+    notes: Notes | None  # if the run is traced
 
 
 class Snapshot(NamedTuple):
@@ -140,6 +151,8 @@ class Session:
         self.left_early = False  # it has ended, though some of the budget is left
         self.is_halted = False  # it has stopped short of its mark, so that it can be saved
         self._vain_halts = 0
+        self.idle: Any = 0.0  # each real process's seconds between its stints and the others'
+        self.notes: list[Notes] = []  # for a trace, on this session's clock
         self.overheads: dict[str, float] = {}  # seconds left out of `seconds`, by cause
 
     def advance(self, mark: int, seeks: bool = False) -> None:
@@ -158,11 +171,13 @@ class Session:
         return {
             "totals": to_plain(attributes(self, _TOTALS), "totals"),
             "absent": sorted(self.absent),
+            "notes": list(joined(self.notes)),
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
         restore_attributes(self, from_plain(saved["totals"]))
         self.absent = frozenset(saved["absent"])
+        self.notes = [Notes(*saved["notes"])]
 
     def _are_ready(self, job: Job, processes: Sequence[Readiness]) -> bool:
         """For a round strategy. A transfer can be saved only once all workers have started it."""
@@ -175,6 +190,25 @@ class Session:
         if self._vain_halts > _MOST_VAIN_HALTS:
             raise CannotBeKept("its processes are never all between two rounds at one time")
         return is_ready
+
+    def _count_stints(self, stints: Sequence[Stint]) -> None:
+        """Move the clock on, from the first one's start to the last one's stop."""
+        began, end = min(own.began for own in stints), max(own.stopped for own in stints)
+        self.idle += np.array([own.began - began + end - own.stopped for own in stints])
+        notes = joined([own.notes for own in stints if own.notes])
+        if notes.spans.size:
+            pauses = [
+                (rank, PAUSE, *times, NO_UPDATE)
+                for rank, own in enumerate(stints)
+                for times in ((began, own.began), (own.stopped, end))
+            ]
+            notes = joined([notes, Notes(np.array(pauses, SPAN))])
+        self._keep(notes.later_by(self.seconds - began))
+        self.seconds += end - began
+
+    def _keep(self, notes: Notes) -> None:
+        if any(map(len, notes)):
+            self.notes.append(notes)
 
     def _count_rounds(self, job: Job, processes: Sequence[Progress]) -> None:
         """Bring the totals up to date, from each process of a round-based strategy."""
@@ -199,6 +233,11 @@ class Session:
 
     def diagnostics(self) -> list[ProcessDiagnostics]:
         raise NotImplementedError
+
+    def _with_idle(self, diagnostics: list[ProcessDiagnostics]) -> list[ProcessDiagnostics]:
+        for found, idle in zip(diagnostics, self.idle + np.zeros(len(diagnostics)), strict=True):
+            found.waiting += float(idle)
+        return diagnostics
 
     def resources(self) -> dict[str, float]:
         return {}
@@ -261,6 +300,10 @@ class Backend(Value):
     def guard(self) -> contextlib.AbstractContextManager[None]:
         """A context manager that ends the other processes too if this one fails inside it."""
         return contextlib.nullcontext()
+
+    def preparation_seconds(self, job: Job) -> float:
+        """What the job's own preparation takes on this back end's clock."""
+        return job.preparation.seconds
 
     def open(self, job: Job, initial: Array) -> Session:
         raise NotImplementedError

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from parsgd.engine.samples.probe import MERGING, STALENESS_BINS, STALENESS_SUM, WAITING, Staleness
+from parsgd.engine.samples.python_batches import OptimizerWrites
 from parsgd.engine.samples.task import Task
 from parsgd.engine.updates.writer import CountedWrites
 from parsgd.kernels.compiler import Array
@@ -22,7 +23,7 @@ class ProcessDiagnostics:
     staleness: Array = dataclasses.field(default_factory=lambda: np.zeros(0, np.int64))
     staleness_sum: int = 0
     writes: int = 0
-    lost_writes: int = 0
+    lost_writes: int | None = 0  # None if some may be lost, and they are not counted
     reported: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
@@ -42,10 +43,14 @@ class ProcessDiagnostics:
             found.staleness_sum = int(task.probe.totals[STALENESS_SUM])
         if isinstance(task.writes, CountedWrites):
             found.writes, found.lost_writes = map(int, task.writes.counts)
+        elif task.state.raced and isinstance(task.writes, OptimizerWrites):
+            found.lost_writes = None
         return found
 
 
 def arrays_of_diagnostics(task: Task) -> list[Array]:
     """Those in which a task counts, if it does."""
-    found = [task.probe.histogram, task.probe.totals] if isinstance(task.probe, Staleness) else []
+    found, probe = [], task.probe
+    if isinstance(probe, Staleness):
+        found = [probe.histogram, probe.totals, *probe.tracer.arrays()]
     return [*found, task.writes.counts] if isinstance(task.writes, CountedWrites) else found

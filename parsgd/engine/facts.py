@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from parsgd.engine.preparation import Preparation
 from parsgd.engine.rounds.compression import Compressor
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
@@ -39,6 +40,7 @@ class Facts:
     # The relative gap at which a strategy that can tell may end; None if it must spend its budget.
     tolerance: float | None
     source: GradientSource
+    preparation: Preparation = dataclasses.field(default_factory=Preparation, kw_only=True)
 
     @property
     def size(self) -> int:
@@ -97,10 +99,11 @@ class Facts:
         """The part of the penalty that each update applies, after the rule."""
         return self.source.proximal_part(self.penalty)
 
-    def penalty_curvature(self) -> Array:
-        """Each weight's own l2."""
-        table = entries(self.usage.penalty_table or self.usage.inverse_counts, self.size)
-        return self.penalty.l2 * np.maximum(table, 0) * self.counts
+    def penalty_curvature(self, first: int | None = None) -> Array:
+        """Each weight's own l2, or that of the `first` so many."""
+        counts = self.counts[:first]
+        table = entries(self.usage.penalty_table or self.usage.inverse_counts, counts.size)
+        return self.penalty.l2 * np.maximum(table, 0) * counts
 
 
 class Spectrum(NamedTuple):
@@ -124,7 +127,10 @@ class Curvature:
         self._of_row, self._find_of_mean = of_row, functools.cache(find_of_mean)
 
     def spectrum(self, rank: int) -> Spectrum:
-        """The `rank` steepest directions of a linear model, or all if there are few features."""
+        """The `rank` steepest directions of a linear model, or all if there are few features.
+
+        The time to find them is on the run's clock.
+        """
         raise OptionError("only the linear model has a spectrum")
 
     def linear_risk(self, asker: str) -> "CompiledRisk":

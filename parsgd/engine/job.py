@@ -18,6 +18,7 @@ from parsgd.kernels.compiler import Array
 from parsgd.kernels.curve import Curve, fill_steps
 from parsgd.kernels.locks import LINE, Zeros
 from parsgd.models.base import Layout
+from parsgd.tracing.spans import MOST_WEIGHTS
 
 # The bytes for each weight that a process of a round strategy needs for these purposes.
 _SUMS_BYTES, _GRADIENT_BYTES, _CORRECTION_BYTES, _FEEDBACK_BYTES = 20, 32, 24, 8
@@ -56,6 +57,7 @@ class Job(Facts):
     sampling: str = "reshuffle"
     block_rows: int = 0  # the rows in each block, if `sampling` is "blocks"
     diagnose: bool = False
+    trace: bool = False  # it needs `diagnose` too
     gradient_cost: float = 0.0
     straggler: float = 0.0
     row_numbers: Array | None = None  # see `Plan.numbers_per_row`; all workers share them
@@ -81,6 +83,10 @@ class Job(Facts):
     @property
     def processes(self) -> int:
         return self.workers + self.strategy.has_server
+
+    @property
+    def traces_paths(self) -> bool:
+        return self.trace and self.size <= MOST_WEIGHTS
 
     @property
     def in_batches(self) -> bool:

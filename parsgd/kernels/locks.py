@@ -70,7 +70,7 @@ class Timekeeper(Protocol):
     @property
     def running(self) -> Array: ...
     def now(self) -> Index: ...
-    def waited(self, since: Index) -> None: ...
+    def waited(self, since: Index, reason: int) -> None: ...
     def merged(self, since: Index) -> None: ...
     def take_turn(self) -> None: ...
     def touch(self, words: Array, i: Index) -> None: ...
@@ -106,7 +106,7 @@ class Lock(NamedTuple):
             # Spin on a plain read, so that waiters do not take the cache line from the holder.
             while load_acquire(self.word, 0) != 0 or exchange(self.word, 0, 1) != 0:
                 tries = keeper.wait(FOR_LOCK, tries, self.word, NOTHING, 0, 0)
-            keeper.waited(since)
+            keeper.waited(since, FOR_LOCK)
         keeper.acquired(self.word)
 
     def release(self) -> None:
@@ -148,7 +148,7 @@ class Ring(NamedTuple):
                 tries = keeper.wait(FOR_ROOM, tries, self.counters, LINE, 0, 1 - self.depth)
             elif compare_and_swap(self.counters, 0, ticket, ticket + 1):
                 if tries:
-                    keeper.waited(since)
+                    keeper.waited(since, FOR_ROOM)
                 return ticket
 
     def publish(self, ticket: Index) -> None:
@@ -164,7 +164,7 @@ class Ring(NamedTuple):
         while not self.is_published(ticket) and load_acquire(keeper.running, 0) > 0:
             tries = keeper.wait(FOR_MESSAGE, tries, header, 0, NOTHING, ticket + 1)
         if tries:
-            keeper.waited(since)
+            keeper.waited(since, FOR_MESSAGE)
         return self.is_published(ticket)
 
     def free(self, ticket: Index) -> None:

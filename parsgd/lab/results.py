@@ -26,6 +26,7 @@ PLOTS = (
     "speedup",
     "staleness",
     "breakdown",
+    "timeline",
     "steps",
     "sweep",
 )

@@ -190,6 +190,11 @@ class GradientSource(abc.ABC):
         return 0
 
     @property
+    def data_bytes(self) -> int:
+        """What an epoch streams from memory. Beside a gradient in Python, that takes no time."""
+        return 0
+
+    @property
     def worker_bytes(self) -> float:
         """The memory of each worker's copy of the model, also in a simulator."""
         return 0.0

@@ -62,10 +62,11 @@ def _inverse_count_table(
 
 
 def entries(table: Table, size: int) -> Array:
-    """The table as a plain array."""
+    """The table's first entries as a plain array."""
     if isinstance(table, FlatTable):
-        return table.values
-    return table.values.reshape(-1, 2**_PAGE_BITS)[table.starts >> _PAGE_BITS].reshape(-1)[:size]
+        return table.values[:size]
+    pages = table.starts[: (size >> _PAGE_BITS) + 1] >> _PAGE_BITS
+    return table.values.reshape(-1, 2**_PAGE_BITS)[pages].reshape(-1)[:size]
 
 
 class Usage(NamedTuple):

@@ -12,7 +12,7 @@ from parsgd.problem.compiled.risk import CompiledRisk
 from parsgd.problem.python.risk import BatchRisk
 from parsgd.problem.risk import Risk
 from parsgd.schedules import RunFacts, Schedule
-from parsgd.steps.curvature import CurvatureOfRows, curvature_per_square, estimate_curvature
+from parsgd.steps.curvature import curvature_per_square, estimate_curvature
 from parsgd.steps.periods import longest_round
 from parsgd.steps.trials import Trials, TriedCurvature, curve_for_networks
 
@@ -66,8 +66,6 @@ class Steps(abc.ABC):
 
 
 class _FromFormulas(Steps):
-    curvature: CurvatureOfRows
-
     def __init__(
         self,
         facts: Facts,
@@ -95,10 +93,6 @@ class _FromFormulas(Steps):
         # A rule may have steps in units of its own, and a row in a batch has only a share of one.
         in_sgd_units = plan.step / self._first_step(plan)
         return float(in_sgd_units * self._per_square / plan.global_batch(self._facts.rows))
-
-    def report(self) -> tuple[dict[str, float | None], dict[str, float]]:
-        seconds = self.curvature.spectrum_seconds
-        return {}, {} if seconds is None else {"directions": seconds}
 
 
 class _FromTrials(Steps):

@@ -4,8 +4,6 @@ They leave out the penalty, because it is applied by a proximal step, which is s
 size.
 """
 
-import time
-
 import numpy as np
 import scipy.sparse as sp
 
@@ -71,7 +69,6 @@ class CurvatureOfRows(Curvature):
     def __init__(self, risk: CompiledRisk, facts: Facts, factor: float, square: float) -> None:
         super().__init__(factor * square, lambda: factor * _top_eigenvalue(risk))
         self._risk, self._facts = risk, facts
-        self.spectrum_seconds: float | None = None
 
     def linear_risk(self, asker: str) -> CompiledRisk:
         return self._risk if has_linear_scores(self._risk) else super().linear_risk(asker)
@@ -79,9 +76,7 @@ class CurvatureOfRows(Curvature):
     def spectrum(self, rank: int) -> Spectrum:
         if not self._risk.model.is_plain:
             return super().spectrum(rank)
-        began, found = time.perf_counter(), find_spectrum(self._risk, self._facts, rank)
-        self.spectrum_seconds = time.perf_counter() - began
-        return found
+        return find_spectrum(self._risk, self._facts, rank)
 
 
 def estimate_curvature(

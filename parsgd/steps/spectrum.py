@@ -2,59 +2,58 @@
 
 The Hessian is about c·XᵀX / n, where c is the mean second derivative of the loss. XᵀX / n is kept
 as a few eigenvectors among the most frequent features, and a diagonal for all that they leave out.
-With few features, every eigenvector is kept.
+With few features, every eigenvector is kept. Throughout, the intercept is feature 0.
 """
 
-from typing import Any
-
 import numpy as np
-import scipy.sparse as sp
 
 from parsgd.engine.facts import Facts, Spectrum
-from parsgd.kernels.compiler import Array, kernel, u64
-from parsgd.problem.compiled.objective import Objective
+from parsgd.engine.preparation import Preparation
+from parsgd.kernels.compiler import Array
 from parsgd.problem.compiled.risk import CompiledRisk
-from parsgd.support.threads import in_parts, parts_for
+from parsgd.steps.second_moments import PRODUCTS_PER_NUMBER, WIDTH, SecondMoments
+from parsgd.support.threads import one_blas_thread
 
 _MOST_FOR_WHOLE = 512  # features; up to this, the whole matrix costs no more than 16 directions do
 _FREQUENT = 4096  # sparse features; rarer ones hardly take part in a steep direction
-_SAMPLED_ROWS = 8192
-_SPARE_DIRECTIONS, _ITERATIONS = 4, 3
+_SPARE_DIRECTIONS, _ITERATIONS = 4, 2
 _LEAST_LEFT = 0.3  # the share of a feature's square that stays in the diagonal, as a margin
+_NEGLIGIBLE = 1e-10  # a squared length, over the largest, that may be mere rounding
+# What a simulator charges: passes over the weights, and over a matrix for each of its rows.
+_PASSES, _EIGH_PASSES = 40, 4
 
 
 def find_spectrum(risk: CompiledRisk, facts: Facts, rank: int) -> Spectrum:
-    return risk.memo.answer(Spectrum, lambda: _find(risk, facts, rank), (rank, facts.penalty))
+    moments = SecondMoments(risk, facts)
+    moments.compile()
+    with one_blas_thread(), facts.preparation.timed(numbers=_PASSES * risk.size):
+        return _find(risk, facts, moments, rank)
 
 
-def _find(risk: CompiledRisk, facts: Facts, rank: int) -> Spectrum:
-    """Throughout, the intercept is feature 0."""
+def _find(risk: CompiledRisk, facts: Facts, moments: SecondMoments, rank: int) -> Spectrum:
     data, l2 = risk.rows.data, facts.penalty_curvature()
     places = _places(risk, data.features if data.X.is_dense() else min(data.features, _FREQUENT))
-    squares, head = _mean_squares(risk), places.shape[1]
-    X = _sample(risk, head)
+    squares, head = moments.diagonal(), places.shape[1]
     # The penalty's curvature counts too, since rescaled columns can differ widely in it.
     penalty = l2[places[0]] / risk.loss.curvature
     if head <= _MOST_FOR_WHOLE:
-        products = X.T @ X
-        matrix = risk.rows.total(products.toarray() if sp.issparse(products) else products)
+        matrix = moments.matrix(head)
         # The sample may lack a rare feature.
         np.fill_diagonal(matrix, np.maximum(np.diag(matrix), squares[:head]))
-        directions = np.linalg.eigh(matrix + np.diag(penalty))[1]
-        sizes = np.einsum("ij,ij->j", directions, matrix @ directions).clip(0)
+        values, directions = np.linalg.eigh(matrix + np.diag(penalty))
+        facts.preparation.charge(numbers=_EIGH_PASSES * head**3)
+        sizes = (values - penalty @ directions**2).clip(0)
         squares[:head], excess = 0, 0.0
     else:
-        directions = _steepest(risk, X, penalty, min(head, rank + _SPARE_DIRECTIONS))
-        sizes = risk.rows.total(np.square(X @ directions).sum(0))
+        count = min(head, rank + _SPARE_DIRECTIONS)
+        directions, sizes = _steepest(moments, penalty, count, facts.preparation)
         explained = directions[:, :rank] ** 2 @ sizes[:rank]
         squares[:head] = np.maximum(squares[:head] - explained, _LEAST_LEFT * squares[:head])
         by_diagonal = squares[:head] @ directions[:, rank:] ** 2
         excess = float((sizes[rank:] - 2 * by_diagonal).max(initial=0))
         directions, sizes = directions[:, :rank], sizes[:rank]
-    by_weight = np.empty(risk.size, risk.dtype)
-    by_weight[_places(risk, data.features)] = squares
     return Spectrum(
-        diagonal=by_weight,
+        diagonal=_by_weight(risk, squares.astype(risk.dtype)),
         l2=l2.astype(risk.dtype),
         places=places,
         directions=np.ascontiguousarray(directions.T, risk.dtype),
@@ -74,49 +73,34 @@ def _places(risk: CompiledRisk, features: int) -> Array:
     return np.hstack([outputs, outputs.size + weights]).astype(np.uint32)
 
 
-@kernel
-def _add_squares(objective: Objective, first: int, last: int, out: Array) -> None:
-    X = objective.data.X
-    for i in range(u64(first), u64(last)):
-        start, end = X.span(i)
-        weight = objective.weight(i)
-        for p in range(start, end):
-            out[u64(1) + X.column(p, start)] += weight * X.value(p) * X.value(p)
+def _by_weight(risk: CompiledRisk, by_feature: Array) -> Array:
+    """The same numbers for every output, in the order of the weights."""
+    outputs = risk.rows.data.outputs
+    if risk.rows.data.X.is_dense():
+        return np.append(np.repeat(by_feature[0], outputs), np.tile(by_feature[1:], outputs))
+    return np.repeat(by_feature, outputs)
 
 
-def _mean_squares(risk: CompiledRisk) -> Array:
-    def part(first: int, last: int) -> Array:
-        _add_squares(risk.objective, first, last, sums := np.zeros(1 + risk.rows.data.features))
-        return sums
+def _steepest(
+    moments: SecondMoments, penalty: Array, count: int, preparation: Preparation
+) -> tuple[Array, Array]:
+    """The leading eigenvectors of XᵀX / n + diag(penalty), and the first term's size along each.
 
-    parts = parts_for(risk.entries, max(1, min(16, int(risk.entries) // (4 * risk.size))))
-    squares = risk.rows.total(sum(in_parts(part, risk.rows.y.size, parts))) / risk.count
-    squares[0] = 1 if risk.rows.data.intercept else 0
-    return squares
-
-
-def _sample(risk: CompiledRisk, width: int) -> Any:
-    """Some rows, scaled so that XᵀX, summed over all processes, is the mean of their x·xᵀ."""
-    rows, weights = risk.sampled_rows(least=_SAMPLED_ROWS), risk.rows.curvature_weights
-    X = risk.rows.matrix(rows)[:, : width - 1]
-    ones = np.full((rows.size, 1), 1.0 if risk.rows.data.intercept else 0.0)
-    X = sp.hstack([sp.csr_array(ones), X], "csr") if sp.issparse(X) else np.hstack([ones, X])
-    shares = weights[rows].astype(float) if weights.size else np.ones(rows.size)
-    return (
-        sp.diags_array(np.sqrt(shares * risk.rows.mean_bend / (risk.rows.total(shares.sum()) or 1)))
-        @ X
-    )
-
-
-def _steepest(risk: CompiledRisk, X: Any, penalty: Array, count: int) -> Array:
-    """The leading eigenvectors of XᵀX + diag(penalty), by subspace iteration."""
-
-    def times(basis: Array) -> Array:
-        return risk.rows.total(X.T @ (X @ basis)) + penalty[:, None] * basis
-
-    basis = np.random.default_rng(0).standard_normal((X.shape[1], count))
+    This is subspace iteration. It fills the last pass's width, as more vectors converge sooner.
+    """
+    width = min(penalty.size, -(-count // WIDTH) * WIDTH)
+    basis = np.random.default_rng(0).random((penalty.size, width)) - 0.5
     for _ in range(_ITERATIONS):
-        basis = np.linalg.qr(times(basis))[0]
-    scores = X @ basis
-    small = risk.rows.total(scores.T @ scores) + basis.T @ (penalty[:, None] * basis)
-    return basis @ np.linalg.eigh(small)[1][:, ::-1]
+        basis = _orthonormal(moments.times(basis) + penalty[:, None] * basis)
+    of_rows = basis.T @ moments.times(basis)
+    turn = np.linalg.eigh(of_rows + basis.T @ (penalty[:, None] * basis))[1][:, ::-1][:, :count]
+    products = (2 * _ITERATIONS + 3) * basis.size * width
+    preparation.charge(numbers=products / PRODUCTS_PER_NUMBER)
+    return basis @ turn, np.einsum("ij,ij->j", turn, of_rows @ turn).clip(0)
+
+
+def _orthonormal(vectors: Array) -> Array:
+    """Columns with the same span, several times sooner than by QR. Any that are left over are 0."""
+    squares, turn = np.linalg.eigh(vectors.T @ vectors)
+    is_real = squares > _NEGLIGIBLE * squares[-1]
+    return vectors @ (turn * is_real / np.sqrt(np.where(is_real, squares, 1)))

@@ -1,6 +1,6 @@
 """The names of the tables, figures and pages that are made from a result or a study."""
 
-HISTORY, PAGE, CURVE = "history.csv", "report.html", "convergence"
+HISTORY, PAGE, CURVE, TIMELINE = "history.csv", "report.html", "convergence", "timeline"
 TABLES = ("table.csv", "runs.csv", HISTORY, "summary.md")
 IMAGE_FORMATS = ("png", "svg", "pdf")
 FIGURES = (

@@ -1,8 +1,8 @@
 """A result on disk is one .npz file that holds the model's arrays and a description in JSON.
 
 The schemas below are the format. A change to them needs a new `FORMAT`, a migration from the
-one before, and new examples in `tests/stored/`. Formats 2 to 4 only added keys that may be
-absent and kinds of encoder, so the earlier ones are read as they are. A network's weights lie in
+one before, and new examples in `tests/stored/`. Formats 2 to 5 only added what may be
+absent, and kinds of encoder, so the earlier ones are read as they are. A network's weights lie in
 the order of its stored options, which in format 2 had the unpenalised parameters first.
 """
 
@@ -22,9 +22,9 @@ from parsgd.storage.records import Record, as_plain, check_schema, check_version
 from parsgd.storage.writing import atomically
 from parsgd.support.machine import require_memory
 
-FORMAT = 4
+FORMAT = 5
 FILE = "result.npz"
-_PART = "part."
+_PART, _TRACE = "part.", "trace."
 DAMAGE = (
     *(ValueError, KeyError, TypeError, OSError, EOFError, RuntimeError),
     *(zipfile.BadZipFile, zlib.error, tokenize.TokenError, SyntaxError),
@@ -60,7 +60,8 @@ class Diagnosis:
 
     staleness: list[int]  # entry k counts the updates whose staleness was k
     mean_staleness: float
-    lost_writes: float  # the share of coordinate writes that another worker overwrote
+    # The share of coordinate writes that another worker overwrote, or None if it was not measured.
+    lost_writes: float | None
     computing: list[float]
     waiting: list[float]
     merging: list[float]
@@ -70,7 +71,10 @@ class Diagnosis:
     reported_by_rank: list[dict[str, Any]] | None = None
 
     def to_record(self) -> Record:
-        return {name: x for name, x in fields_of(self, Diagnosis).items() if x is not None}
+        record = fields_of(self, Diagnosis)
+        if self.reported_by_rank is None:
+            del record["reported_by_rank"]
+        return record
 
 
 class ModelRecord(TypedDict):
@@ -151,6 +155,7 @@ class StoredResult(NamedTuple):
     classes: Array | None
     shard_of_row: Array | None  # from format 3
     encoder_arrays: dict[str, Array]
+    trace: dict[str, Array]  # from format 5; see `tracing/spans.py`
 
 
 # The first two are there if a matrix was standardised. The last has the training pairs.
@@ -160,6 +165,7 @@ _ENCODER_ARRAYS = ("center", "scale", "known")
 def write(folder: Path, stored: StoredResult) -> None:
     check_schema(as_plain(stored.description), Description)
     arrays: dict[str, Any] = {_PART + name: part for name, part in stored.parts.items()}
+    arrays |= {_TRACE + name: array for name, array in stored.trace.items()}
     optional = {
         "classes": stored.classes,
         **stored.encoder_arrays,
@@ -206,7 +212,10 @@ def read(folder: Path) -> StoredResult:
         raise
     except DAMAGE as error:
         raise DataError(f"{path} is damaged: {type(error).__name__}: {error}") from None
-    parts = {name.removeprefix(_PART): x for name, x in arrays.items() if name.startswith(_PART)}
+    parts, trace = (
+        {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
+        for prefix in (_PART, _TRACE)
+    )
     of_encoder = {name: arrays[name] for name in _ENCODER_ARRAYS if name in arrays}
     classes, shard_of_row = arrays.get("classes"), arrays.get("shard_of_row")
-    return StoredResult(description, parts, classes, shard_of_row, of_encoder)
+    return StoredResult(description, parts, classes, shard_of_row, of_encoder, trace)

@@ -1,8 +1,8 @@
 """A study on disk is study.json, and one JSON file in runs/ for each finished run.
 
 The schemas below are the format. A change to them needs a new `FORMAT`, a migration from the
-one before, and new examples in `tests/stored/`. Formats 2 and 3 only added keys that may be
-absent, so the earlier ones are read as they are.
+one before, and new examples in `tests/stored/`. Formats 2 to 4 only added keys and values that
+may be absent, so the earlier ones are read as they are.
 """
 
 import json
@@ -16,7 +16,7 @@ from parsgd.storage.records import Record, as_plain, check_schema, check_version
 from parsgd.storage.result_format import Diagnosis
 from parsgd.storage.writing import write_text
 
-FORMAT = 3
+FORMAT = 4
 FILE, RUNS, CALIBRATIONS = "study.json", "runs", "calibrations"
 
 
@@ -100,6 +100,7 @@ class Measurements(TypedDict, total=False):
     overheads: dict[str, float]
     resources: dict[str, float]
     diagnosis: Diagnosis | None
+    timeline: dict[str, list[float]]  # a few of its trace's spans, by field; from format 4
 
 
 class StudyRunRecord(Measurements):
@@ -120,6 +121,7 @@ class CalibrationRecord(TypedDict):
 
     format: int
     measurements: dict[str, list[float]]  # each of a simulator's costs, in each round
+    machine: NotRequired[dict[str, Any] | None]  # the fields of its `Machine`, from format 4
 
 
 class DamagedFile(DataError):
@@ -164,13 +166,14 @@ def read_run(folder: Path, key: str) -> Record | None:
     return _read(path, StudyRunRecord) if path.exists() else None
 
 
-def write_calibration(folder: Path, key: str, measurements: Record) -> None:
-    _write(folder / CALIBRATIONS / f"{key}.json", {"measurements": measurements}, CalibrationRecord)
+def write_calibration(folder: Path, key: str, measurements: Record, machine: Record | None) -> None:
+    record = {"measurements": measurements, "machine": machine}
+    _write(folder / CALIBRATIONS / f"{key}.json", record, CalibrationRecord)
 
 
 def read_calibration(folder: Path, key: str) -> Record | None:
     path = folder / CALIBRATIONS / f"{key}.json"
-    return _read(path, CalibrationRecord)["measurements"] if path.exists() else None
+    return _read(path, CalibrationRecord) if path.exists() else None
 
 
 def write_study(folder: Path, study: Record) -> None:

@@ -6,6 +6,7 @@ import math
 import os
 import platform
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,17 @@ def allowed_cores() -> list[int]:
     if hasattr(psutil.Process, "cpu_affinity"):
         return psutil.Process().cpu_affinity()
     return list(range(os.cpu_count() or 1))
+
+
+def move_to_core(number: int) -> None:
+    """Move this thread to one of its cores, counted round and round, without pinning it there.
+
+    Threads that one parent wakes tend to start on the same core, and stay there for milliseconds.
+    """
+    if sys.platform == "linux":
+        cores = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [cores[number % len(cores)]])
+        os.sched_setaffinity(0, cores)
 
 
 def usable_cores() -> int:

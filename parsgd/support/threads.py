@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -20,7 +21,10 @@ def in_parts(work: Callable[[int, int], Found], size: int, parts: int) -> list[F
     edges = [size * k // parts for k in range(parts + 1)]
     if parts == 1 or (cores := machine.default_cores()) == 1:
         return list(itertools.starmap(work, itertools.pairwise(edges)))
-    with ThreadPoolExecutor(min(parts, cores)) as threads:
+    numbers = itertools.count(os.getpid())
+    with ThreadPoolExecutor(
+        min(parts, cores), initializer=lambda: machine.move_to_core(next(numbers))
+    ) as threads:
         return list(threads.map(work, edges[:-1], edges[1:]))
 
 

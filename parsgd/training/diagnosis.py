@@ -16,7 +16,7 @@ def diagnose(diagnostics: list[ProcessDiagnostics], workers: int, seconds: float
     staleness = np.zeros(max(1, *(found.staleness.size for found in counted)), np.int64)
     for found in counted:
         staleness[: found.staleness.size] += found.staleness
-    writes, lost = sum(t.writes for t in diagnostics), sum(t.lost_writes for t in diagnostics)
+    writes, lost = sum(t.writes for t in diagnostics), [t.lost_writes for t in diagnostics]
     merging = [
         found.merging if found.computing is None else seconds - found.waiting - found.computing
         for found in diagnostics
@@ -26,12 +26,22 @@ def diagnose(diagnostics: list[ProcessDiagnostics], workers: int, seconds: float
     return Diagnosis(
         staleness.tolist(),
         sum(found.staleness_sum for found in counted) / max(1, int(staleness.sum())),
-        lost / max(1, writes),
+        None if None in lost else sum(filter(None, lost)) / max(1, writes),
         [max(0.0, float(each)) for each in rest],
         [float(found.waiting) for found in diagnostics],
         merging,
         {name: value for found in diagnostics for name, value in found.reported.items()},
         [dict(found.reported) for found in diagnostics],
+    )
+
+
+def with_preparation(diagnosis: Diagnosis, workers: int, seconds: float) -> Diagnosis:
+    """The workers compute meanwhile, and a server waits."""
+    computing, waiting = diagnosis.computing, diagnosis.waiting
+    return dataclasses.replace(
+        diagnosis,
+        computing=[each + seconds for each in computing[:workers]] + computing[workers:],
+        waiting=waiting[:workers] + [each + seconds for each in waiting[workers:]],
     )
 
 
@@ -44,9 +54,10 @@ def of_both(first: Diagnosis, second: Diagnosis) -> Diagnosis:
 
     updates = sum(first.staleness), sum(second.staleness)
     shares = updates if any(updates) else (1, 1)
+    lost: Any = first.lost_writes, second.lost_writes
     return dataclasses.replace(
         second,
         mean_staleness=float(np.average([first.mean_staleness, second.mean_staleness], 0, shares)),
-        lost_writes=float(np.average([first.lost_writes, second.lost_writes], 0, shares)),
+        lost_writes=None if None in lost else float(np.average(lost, 0, shares)),
         **{name: added(name) for name in ("staleness", "computing", "waiting", "merging")},
     )

@@ -20,9 +20,10 @@ from parsgd.storage.records import Record
 from parsgd.storage.result_format import Diagnosis
 from parsgd.support.interrupts import Interrupt
 from parsgd.support.progress import ProgressBar
-from parsgd.training import checkpoints, remaining
+from parsgd.tracing.spans import Notes, joined
+from parsgd.training import checkpoints, remaining, tracing
 from parsgd.training.checkpoints import AVERAGE, CHECK, RECORD
-from parsgd.training.diagnosis import diagnose
+from parsgd.training.diagnosis import diagnose, with_preparation
 from parsgd.training.keeper import Keeper
 from parsgd.training.launch import Launch
 from parsgd.training.model_state import merged_state
@@ -33,7 +34,7 @@ from parsgd.training.stopping import StoppingRule
 _SLICE_SECONDS = 0.2
 _KEPT = (
     *("start", "_requested", "_slice_samples", "_slice", "_pauses", "_next_deadline"),
-    *("_iterate_sum", "_iterates", "_averaging_seconds"),
+    *("_iterate_sum", "_iterates", "_averaging_seconds", "_preparation_seconds"),
 )
 
 
@@ -51,6 +52,7 @@ class TrainingLoop:
         self.session = Session()  # stands for no work done, until the back end opens the real one
         self.resources: dict[str, float] = {}
         self.diagnosis: Diagnosis | None = None
+        self.notes = Notes()  # for a trace, on the clock of this stage
         self._requested = 0  # the sample count that the session was last asked to reach
         self._slice_samples = 64 * launch.job.workers
         # Until the session has reached that: its samples before, and the seconds taken since.
@@ -62,7 +64,7 @@ class TrainingLoop:
         self.has_stopped_early = False
         self._iterate_sum: Any = 0.0
         self._merge_of_iterates = MergeCost()
-        self._iterates, self._averaging_seconds = 0, 0.0
+        self._iterates, self._averaging_seconds, self._preparation_seconds = 0, 0.0, 0.0
 
         if keeper.under_way:
             recorder.restore(keeper.under_way["recorder"])
@@ -83,7 +85,7 @@ class TrainingLoop:
     @property
     def seconds(self) -> float:
         """The run's own clock."""
-        return self.session.seconds + self._averaging_seconds
+        return self._preparation_seconds + self.session.seconds + self._averaging_seconds
 
     def train(self, bar: ProgressBar, interrupt: Interrupt) -> str:
         """Open a session, run it to its end, and return the status."""
@@ -93,15 +95,29 @@ class TrainingLoop:
         with pointing_at_users_line():
             self.session = self._backend.open(self._job, self._launch.for_workers(self.recorder.w))
         with contextlib.closing(self.session) as session, self._naming_the_strategy():
+            self._preparation_seconds = session.agree(self._backend.preparation_seconds(self._job))
             if saved:
                 self._restore(saved)
             del saved
             interrupt.defer()
             status = self._run_through_pauses(bar, interrupt)
             self.resources = session.resources()
-            if self._options.diagnose:
-                self.diagnosis = diagnose(session.diagnostics(), self._job.workers, session.seconds)
+            if self._preparation_seconds:
+                self.resources["preparation_seconds"] = self._preparation_seconds
+            if self._job.diagnose:
+                self._diagnose()
         return status
+
+    def _diagnose(self) -> None:
+        session, launch, prepared = self.session, self._launch, self._preparation_seconds
+        diagnostics = session.diagnostics()
+        diagnosis = diagnose(diagnostics, self._job.workers, session.seconds)
+        self.diagnosis = with_preparation(diagnosis, self._job.workers, prepared)
+        if self._job.trace:
+            spans, points = joined(session.notes)
+            spans = tracing.whole_lanes(spans, diagnostics, diagnosis, session.seconds)
+            points = tracing.in_users_variables(points, launch, self.start)
+            self.notes = tracing.after_preparation(Notes(spans, points), launch, prepared)
 
     def _run_through_pauses(self, bar: ProgressBar, interrupt: Interrupt) -> str:
         job, session, options = self._job, self.session, self._options

@@ -157,6 +157,12 @@ class Options(Value):
         help="Measure staleness, lost writes and waiting. This slows the run.",
         swept=False,  # a study diagnoses in extra runs, which it does not time
     )
+    trace: bool = argument(
+        flag,
+        default=False,
+        help="Diagnose the run, and record when each worker computes, waits, merges and sends.",
+        swept=False,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

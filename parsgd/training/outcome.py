@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from parsgd.tracing.spans import joined
 from parsgd.training.diagnosis import of_both
 from parsgd.training.limits import capped_batch
 from parsgd.training.ordering import shard_of_row
 from parsgd.training.result import Result
 from parsgd.training.stages import Course
+from parsgd.training.tracing import trace_of
 from parsgd.training.verdict import describe_trouble
 
 
@@ -21,6 +23,7 @@ def result_of(course: Course, status: str) -> Result:
     off_the_clock["evaluate"] = recorder.evaluation_seconds
     off_the_clock |= {"save": course.keeper.seconds} if course.keeper.keeps else {}
     diagnoses = [stage.diagnosis for stage in stages if stage.diagnosis]
+    notes = joined([stage.notes for stage in stages])
     strategies = (repr(strategy) for strategy, _ in itertools.groupby(s.strategy for s in stages))
     return Result(
         status=status,
@@ -37,6 +40,7 @@ def result_of(course: Course, status: str) -> Result:
         resources=_added([stage.resources for stage in stages]),
         diagnosis=functools.reduce(of_both, diagnoses) if diagnoses else None,
         points=recorder.history,
+        traced=trace_of(notes, launch, recorder.w) if job.trace else None,
         shard_of_row=shard_of_row(job, launch.moved_rows),
         predictor=recorder.fitted(recorder.w),
     )

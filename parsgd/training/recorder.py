@@ -95,6 +95,11 @@ class Recorder:
         if self._buffers is not None:
             self.carry(self._buffers)
 
+    @property
+    def earlier_seconds(self) -> float:
+        """Those of the stages before this one."""
+        return self._earlier.seconds
+
     def begin_stage(self) -> None:
         self.stage, self._earlier = (self.stage or 0) + 1, self.totals
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from parsgd.errors import ParsgdWarning
+from parsgd.errors import OptionError, ParsgdWarning, one_of
 from parsgd.fitted import records
 from parsgd.fitted.fitted import Fitted
 from parsgd.fitted.predictor import Predictor
@@ -19,10 +19,15 @@ from parsgd.storage import ownership, reports, result_folder, result_format
 from parsgd.storage.metric_names import metrics_among
 from parsgd.storage.records import fields_of, from_record
 from parsgd.storage.result_format import Diagnosis, RunRecord, StoredResult
+from parsgd.support.drawing import plain
 from parsgd.support.version import __version__
+from parsgd.support.words import workers_in_words
+from parsgd.tracing import chrome
+from parsgd.tracing.trace import Trace
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
 
 class Checkpoint(Fitted):
@@ -43,6 +48,7 @@ class Result(RunRecord, Fitted):
     diagnosis: Diagnosis | None = None
     # The worker that held each training row. It is None if no row was tied to a worker.
     shard_of_row: Array | None = None
+    traced: Trace | None = None  # what `trace`, `plot` and `save_trace` show
 
     @property
     def objective(self) -> float:
@@ -111,6 +117,52 @@ class Result(RunRecord, Fitted):
 
         return pd.DataFrame(self.points)
 
+    @functools.cached_property
+    def trace(self) -> "pd.DataFrame | None":
+        """What each worker did and when, in seconds. It is None without `trace=True`.
+
+        The columns are `worker`, `activity`, `start`, `end`, `detail` and `update`. A server has
+        the number after the workers'. A long run has single spans for only a part of its time. The
+        rest is in spans whose detail is "summed", which give totals and no order.
+        """
+        return self.traced.frame() if self.traced else None
+
+    def plot(self, kind: str = "timeline", ax: "Axes | None" = None, **options: Any) -> "Axes":
+        """Draw the trace, on `ax` or on a new figure.
+
+        Args:
+            kind: "timeline" for a lane for each worker, or "path" for the workers' paths on the
+                contours of a problem with two weights.
+            options: `legend=False`; and for a timeline, its `start` and `end` in seconds, and a
+                list of the `workers` to show.
+        """
+        from parsgd.tracing.path import path
+        from parsgd.tracing.timeline import shares_in_words, timeline
+
+        plots: dict[str, Any] = {"timeline": timeline, "path": path}
+        ax = plots[one_of("plot", kind, plots)](trace := self._require_trace(), ax, **options)
+        title = plain(self._title())
+        if kind == "timeline":
+            title += f"\nover the whole run: {shares_in_words(trace)}"
+        ax.set_title(title, fontsize=9, loc="left")
+        return ax
+
+    def save_trace(self, path: str | os.PathLike[str]) -> Path:
+        """Write the trace as JSON that Perfetto opens. It replaces only such a file of parsgd's."""
+        chrome.save_trace(self._require_trace(), self._title(), Path(path))
+        return Path(path)
+
+    def _require_trace(self) -> Trace:
+        if self.traced is None:
+            raise OptionError("this needs a run with trace=True")
+        return self.traced
+
+    def _title(self) -> str:
+        title = f"{self.strategy}, {workers_in_words(self.workers)}"
+        if machine := self.settings.get("machine"):
+            title += f" on {machine}"
+        return title + (", more processes than cores" if self.oversubscribed else "")
+
     def summary(self) -> dict[str, Any]:
         """Everything except the model and the history, as plain values."""
         return {
@@ -126,6 +178,8 @@ class Result(RunRecord, Fitted):
         clock = "simulated s" if self.simulated else "s"
         if self.settings.get("contention") is False:
             clock += " with no contention"
+        if self.simulated and (machine := self.settings.get("machine")):
+            clock += f" on {machine}"
         flag = ", more processes than cores" if self.oversubscribed else ""
         return (
             f"<Result {self.status}: {self.strategy}, workers={self.workers}, objective "
@@ -154,8 +208,9 @@ class Result(RunRecord, Fitted):
             **records.describe(predictor),
         }
         arrays = predictor.parts, predictor.classes, self.shard_of_row, encoder.arrays()
+        trace = self.traced.arrays() if self.traced else {}
         history = {reports.HISTORY: self.history.to_csv(index=False).encode()}
-        result_format.write(place, StoredResult(description, *arrays))
+        result_format.write(place, StoredResult(description, *arrays, trace))
         ownership.write_reports(place, history)
         if place != Path(folder):
             warnings.warn(
@@ -170,10 +225,12 @@ class Result(RunRecord, Fitted):
         """Read what `save` wrote. A model of the user's own must be given again."""
         stored = result_format.read(Path(folder))
         description, diagnosis = stored.description, stored.description["diagnosis"]
+        run, trace = from_record(description["run"], RunRecord), stored.trace
         return Result(
-            **from_record(description["run"], RunRecord),
+            **run,
             points=description["history"],
             predictor=records.restore(stored, model, Path(folder)),
             diagnosis=diagnosis and Diagnosis(**from_record(diagnosis, Diagnosis)),
             shard_of_row=stored.shard_of_row,
+            traced=Trace.from_arrays(trace, run["workers"], run["simulated"]) if trace else None,
         )

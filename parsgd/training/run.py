@@ -47,6 +47,7 @@ def run(
     faults: Any = None,
     gradient_norm: bool = False,
     diagnose: bool = False,
+    trace: bool = False,
     callback: Callable[[Checkpoint], Any] | None = None,
     resume: str | os.PathLike[str] | None = None,
     progress: bool | None = None,

@@ -24,6 +24,7 @@ from parsgd.strategies import Newton
 from parsgd.support.interrupts import Interrupt
 from parsgd.support.machine import available_memory
 from parsgd.support.progress import ProgressBar
+from parsgd.tracing.spans import Notes
 from parsgd.training.keeper import Keeper
 from parsgd.training.launch import Launch, Resumed, prepare_launch
 from parsgd.training.limits import describe_capped_batch, known_limit
@@ -52,6 +53,7 @@ class Stage(NamedTuple):
     resources: dict[str, float]
     diagnosis: Diagnosis | None
     has_stalled: bool
+    notes: Notes  # for a trace, on the run's clock
 
 
 class Course:
@@ -140,7 +142,8 @@ class Course:
             self._start, self.is_at_optimum = loop.start, loop.ended_by_itself
             epochs = plain_epochs(min(job.epochs, loop.session.samples / job.rows))
             overheads = {"prepare": launch.preparation_seconds} | launch.steps.report()[1]
-            found = loop.resources, loop.diagnosis, loop.has_stalled
+            notes = loop.notes.later_by(self.recorder.earlier_seconds)
+            found = loop.resources, loop.diagnosis, loop.has_stalled, notes
             self.stages.append(
                 Stage(job.strategy, epochs, overheads | loop.session.overheads, *found)
             )

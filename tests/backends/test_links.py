@@ -7,7 +7,7 @@ from helpers import problem
 import parsgd
 from parsgd import Simulator
 from parsgd.backends.simulator.collectives import Network
-from parsgd.backends.simulator.links import Links
+from parsgd.backends.simulator.links import Links, links_of
 
 
 @pytest.mark.parametrize("workers", [2, 3, 4, 6, 7, 16])
@@ -73,3 +73,69 @@ def test_matrices_that_do_not_fit_are_refused():
     with pytest.raises(parsgd.OptionError, match="each bandwidth"):
         Simulator(bandwidth=np.eye(3))
     assert seconds(parsgd.Sequential(), 1, latency=np.ones((4, 4))) < 1e-9
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_slower_link_never_makes_a_collective_quicker(seed):
+    rng = np.random.default_rng(seed)
+    workers, size = int(rng.integers(2, 10)), int(10 ** rng.uniform(0, 4))
+    sizes = rng.integers(size + 1, size=workers) * (rng.random(workers) < rng.choice([0.3, 1]))
+    spread = rng.choice([0, 0.1, 2])
+    latency, byte = (scale * rng.lognormal(0, spread, (workers,) * 2) for scale in (50, 1))
+
+    def costs():
+        network = links_of(latency, byte, workers, workers)
+        return np.array([network.all_reduce(workers, size), network.all_gather(sizes.tolist())])
+
+    for _ in range(12):
+        before = costs()
+        (latency, byte)[rng.integers(2)][*rng.integers(workers, size=2)] *= rng.choice([1.01, 5])
+        assert (costs() >= before * (1 - 1e-12)).all()
+
+
+class Crosswise(parsgd.RoundStrategy):
+    """Each of the first four workers sends its 64 bytes to its partner among the others."""
+
+    apart: int = 4
+
+    async def work(self, worker):
+        await worker.train()
+        worker.weights[:] = 0  # so that the result needs no merge
+        if worker.rank // self.apart % 2 == 0:
+            await worker.send(worker.rank + self.apart, worker.weights)
+        else:
+            await worker.receive(worker.rank - self.apart)
+
+
+@pytest.mark.filterwarnings("ignore:the model fits worse")
+def test_the_workers_of_a_node_share_its_card():
+    assert seconds(Crosswise(), 8, bandwidth=64) == pytest.approx(1)
+    assert seconds(Crosswise(), 8, bandwidth=64, node_workers=1) == pytest.approx(1)
+    assert seconds(Crosswise(), 8, bandwidth=64, node_workers=4) == pytest.approx(4)
+    assert seconds(Crosswise(), 8, node_bandwidth=32, node_workers=2) == pytest.approx(4)
+    assert seconds(Crosswise(1), 8, node_bandwidth=32, node_workers=2) < 1e-9
+
+
+def test_a_merge_takes_each_nodes_card_once():
+    cards = {"node_workers": 4, "node_bandwidth": 64}
+    assert seconds(parsgd.Synchronous(15), 4, **cards) < 1e-9
+    assert seconds(parsgd.Synchronous(15), 16, **cards) == pytest.approx(2 * 3 / 4)
+    median = parsgd.Synchronous(15, merge=parsgd.merges.Median())
+    assert seconds(median, 16, **cards) == pytest.approx(12, rel=0.01)  # the other nodes' updates
+
+
+@pytest.mark.filterwarnings("ignore:the model fits worse")
+def test_a_card_is_taken_in_the_order_of_time():
+    """Worker 0 runs first, but it is slow, so the others' messages have left by then."""
+    backend = Simulator(
+        "constant", 1.0, 0.0, speeds=[0.5] + [1] * 7, node_workers=4, node_bandwidth=64
+    )
+    assert parsgd.run(problem(80), Crosswise(), 8, 1, backend=backend).seconds == pytest.approx(21)
+
+
+@pytest.mark.parametrize("strategy", [parsgd.Synchronous(5), parsgd.Gossip("ring", 5)], ids=repr)
+def test_a_small_model_stands_for_a_large_one(strategy):
+    large = seconds(strategy, latency=0.1, bandwidth=1e9, model_bytes=64e9)
+    assert large == pytest.approx(seconds(strategy, latency=0.1, bandwidth=1))
+    with pytest.raises(parsgd.OptionError, match="model_bytes does not apply"):
+        seconds(parsgd.Hogwild(), bandwidth=1e9, model_bytes=64e9)

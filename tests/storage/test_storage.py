@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import arrays, problem
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
 import parsgd
@@ -156,7 +157,9 @@ def test_format_3_keeps_the_shards_and_the_target_loss():
     assert np.bincount(result.shard_of_row).tolist() == result.settings["shard_sizes"]
     assert "time to loss 0.55" in repr(parsgd.Results.load(STORED / "format-3/study"))
     (path,) = (STORED / "format-3/study/calibrations").iterdir()
-    assert study_format.read_calibration(path.parents[1], path.stem) == {"read_seconds": [1, 2]}
+    assert study_format.read_calibration(path.parents[1], path.stem)["measurements"] == {
+        "read_seconds": [1, 2]
+    }
 
 
 def test_format_4_keeps_the_pairs_that_recommendations_leave_out():
@@ -184,3 +187,10 @@ def test_a_stored_network_of_a_data_set_opens_whole():
     scores = result.module()(torch.tensor(wanted["rows"])).detach()
     assert_allclose(scores, wanted["scores"], atol=1e-5)
     assert result.metrics == wanted["metrics"]
+
+
+def test_a_stored_trace_opens_whole():
+    folder = STORED / "format-5" / "models" / "traced"
+    result, wanted = parsgd.Result.load(folder), pd.read_csv(folder / "trace.csv")
+    pd.testing.assert_frame_equal(result.trace, wanted, check_dtype=False)
+    assert result.plot("path", Figure().subplots()).get_xlabel() == "weights[0]"

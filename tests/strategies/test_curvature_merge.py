@@ -49,7 +49,7 @@ def test_processes_give_the_bits_of_the_simulator_whatever_the_checkpoints():
     real = run(given, CurvatureMerge(rule=SAGA()), 3, 3, checkpoints=1)
     simulated = run(given, CurvatureMerge(rule=SAGA()), 3, 3, checkpoints=17, backend=Simulator())
     assert_array_equal(vector(real), vector(simulated))
-    assert real.overheads["directions"] >= 0 and real.settings["directions"] == 8
+    assert real.resources["preparation_seconds"] > 0 and real.settings["directions"] == 8
 
 
 @pytest.mark.slow

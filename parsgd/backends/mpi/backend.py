@@ -12,6 +12,7 @@ from parsgd.backends.base import (
     MergeCost,
     Session,
     Snapshot,
+    Stint,
     require_saved,
     saved_or_refusal,
 )
@@ -29,6 +30,7 @@ from parsgd.kernels.compiler import Array
 from parsgd.kernels.memory import aligned_zeros
 from parsgd.problem.gradients import ModelState
 from parsgd.support import machine
+from parsgd.tracing.spans import MERGING, MESSAGE, WAITING
 
 
 class MPI(Backend):
@@ -116,12 +118,15 @@ class _Session(Session):
             process.resume(mark, seeks)
         if process is None or process.state in (PAUSED, HALTED, DONE):
             comm.settle()
-        own = comm.stopped_at - began + comm.owed, process and process.progress()
-        comm.waiting, comm.owed = comm.waiting + comm.owed, 0.0
-        seconds, progress = zip(*self._group.gather(own)[: job.processes], strict=True)
+        stopped, comm.owed = comm.stopped_at + comm.owed, 0.0
+        comm.sheet.book(MESSAGE, comm.stopped_at, stopped)
+        # The ranks' clocks differ, so each counts from the barrier.
+        notes = process.take_notes() if process else None
+        stint = Stint(0.0, stopped - began, notes and notes.later_by(-began))
+        own = stint, process and process.progress()
+        stints, progress = zip(*self._group.gather(own)[: job.processes], strict=True)
         self._quiescent = True
-        self.seconds += max(seconds)
-        comm.waiting += max(seconds) - own[0]
+        self._count_stints(stints)
         self._count_rounds(job, progress)
 
     def snapshot(self) -> Snapshot:
@@ -180,11 +185,14 @@ class _Session(Session):
 
     def diagnostics(self) -> list[ProcessDiagnostics]:
         own = self._process and self._process.diagnostics()
-        return self._group.gather(own)[: self._job.processes]
+        return self._with_idle(self._group.gather(own)[: self._job.processes])
 
     def resources(self) -> dict[str, float]:
-        own, workers = self._comm.waiting + self._comm.merging, self._job.workers
-        seconds = sum(self._group.gather(own)[:workers]) / workers
+        sheet, workers = self._comm.sheet, self._job.workers
+        each = self._group.gather(sheet.total(WAITING) + sheet.total(MERGING))[
+            : self._job.processes
+        ]
+        seconds = float((self.idle + np.array(each))[:workers].mean())
         return {"bytes_sent": self.bytes, "communication_seconds": seconds}
 
     def close(self) -> None:

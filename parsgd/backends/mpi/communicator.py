@@ -30,6 +30,7 @@ from parsgd.engine.rounds.communicator import (
     suspend,
 )
 from parsgd.kernels.compiler import Array
+from parsgd.tracing.spans import BARRIER, MERGE, MESSAGE, SEND
 
 _SENT, _RECEIVED, _JOINED, _MERGED = range(4)
 # Tags. A message is sent whole, or as its length and then its pieces.
@@ -75,14 +76,14 @@ class MPICommunicator(Communicator):
         began = time.perf_counter()
         merge, contribution = self._begin_all_reduce(self._merges, array, weight)
         self._counts[_JOINED] += 1
-        self.merging += time.perf_counter() - began
+        self.sheet.book(MERGE, began, time.perf_counter())
         while not pieces.have_finished(merge):
             if not self._wait_for_event(merge):
                 await suspend(AT_MERGE)
         self._counts[_MERGED] += 1
         began = time.perf_counter()
         np.divide(contribution[:-1], contribution[-1] if mean else 1, out=array)
-        self.merging += time.perf_counter() - began
+        self.sheet.book(MERGE, began, time.perf_counter())
 
     def _begin_all_reduce(self, comm: Any, array: Array, weight: float) -> tuple[list[Any], Array]:
         # The weight is appended to the array, so that a mean takes one collective instead of two. A
@@ -100,7 +101,7 @@ class MPICommunicator(Communicator):
         begun = self._begin_all_reduce(self._overlapped, np.asarray(array).ravel(), weight)
         self._in_flight.append(flight := _InFlight(*begun))
         number = self._marks[0] = self._marks[0] + 1
-        self.merging += time.perf_counter() - began
+        self.sheet.book(MERGE, began, time.perf_counter())
 
         async def complete() -> Array:
             self._marks[1] = number
@@ -112,7 +113,7 @@ class MPICommunicator(Communicator):
             self.owed += max(0.0, (flight.ended or now) + flight.paused - now)
             total, flat = flight.contribution, np.asarray(merged).ravel()
             np.divide(total[:-1], total[-1] if mean else 1, out=flat)
-            self.merging += time.perf_counter() - now
+            self.sheet.book(MERGE, now, time.perf_counter())
             return merged
 
         return self._start(complete)
@@ -123,7 +124,7 @@ class MPICommunicator(Communicator):
 
     def compute(self, work: Callable[..., Found], *arguments: Any) -> Found:
         if not (self._started and self._has_threads):
-            return work(*arguments)
+            return super().compute(work, *arguments)
         is_over = threading.Event()
 
         def keep_transfers_going() -> None:
@@ -133,7 +134,7 @@ class MPICommunicator(Communicator):
 
         (helper := threading.Thread(target=keep_transfers_going, daemon=True)).start()
         try:
-            return work(*arguments)
+            return super().compute(work, *arguments)
         finally:
             is_over.set()
             helper.join()
@@ -153,7 +154,7 @@ class MPICommunicator(Communicator):
             self._sending.append(self._mail.Isend(len(payload).to_bytes(8), to, _LENGTH))
             for piece in pieces.cut(np.frombuffer(payload, np.uint8)):
                 self._sending.append(self._mail.Isend(piece, to, _PIECE))
-        self.merging += time.perf_counter() - began
+        self.sheet.book(SEND, began, time.perf_counter())
 
     def poll(self) -> None:
         while self._collect():
@@ -192,7 +193,7 @@ class MPICommunicator(Communicator):
                 return False
             self._look_at_flights()
             back_off(since)
-        self.waiting += time.perf_counter() - since
+        self.sheet.book(BARRIER if merge else MESSAGE, since, time.perf_counter())
         return True
 
     def _is_quiescent(self) -> bool:

@@ -88,7 +88,6 @@ class ProcessSession(Session):
         self._group: Any = None
         self._in_rounds = job.strategy.in_rounds
         self._divisors, self._in_common = [1.0], list[Array]()
-        self._end_waits = np.zeros(job.processes)
         alone = job.processes == 1
         zeros: Any = aligned_zeros if alone else shared_zeros
         build: Any
@@ -155,9 +154,7 @@ class ProcessSession(Session):
             self._variables.running[0] = job.workers
             reports = self._call("advance", mark, self.samples, self._reduced_divisor())
         self._divisors = [report.progress.divisor for report in reports]
-        began, end = min(r.began for r in reports), max(r.stopped for r in reports)
-        self.seconds += end - began
-        self._end_waits += [r.began - began + end - r.stopped for r in reports]
+        self._count_stints([report.stint for report in reports])
         if self._in_rounds:
             self._count_rounds(job, [report.progress for report in reports])
         else:
@@ -197,13 +194,13 @@ class ProcessSession(Session):
         return True
 
     def saved(self) -> dict[str, Any]:
-        own = {"divisors": list(map(float, self._divisors)), "waits": self._end_waits}
+        own = {"divisors": list(map(float, self._divisors))}
         processes = require_saved(self._call("saved"))
         return super().saved() | own | {"in common": self._in_common, "processes": processes}
 
     def restore(self, saved: dict[str, Any]) -> None:
         super().restore(saved)
-        self._divisors, self._end_waits = saved["divisors"], saved["waits"]
+        self._divisors = saved["divisors"]
         put_back(self._in_common, saved["in common"])
         if self._group:
             self._group.call_each("restore", [(own,) for own in saved["processes"]])
@@ -224,10 +221,7 @@ class ProcessSession(Session):
         return self._call("model_state")
 
     def diagnostics(self) -> list[ProcessDiagnostics]:
-        diagnostics = self._call("diagnostics")
-        for found, waited in zip(diagnostics, self._end_waits, strict=True):
-            found.waiting += float(waited)
-        return diagnostics
+        return self._with_idle(self._call("diagnostics"))
 
     def resources(self, cpu_before: float | None = None) -> dict[str, float]:
         cpu, memory = 0.0, 0

@@ -38,6 +38,7 @@ from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array, bound
 from parsgd.kernels.locks import LINE
 from parsgd.kernels.reduction import TILE
+from parsgd.tracing.spans import BARRIER, MERGE, MESSAGE, SEND
 
 
 class SharedMemoryCommunicator(Communicator):
@@ -92,7 +93,7 @@ class SharedMemoryCommunicator(Communicator):
         if goes_at_once:
             start(np.asarray(array).ravel(), weight, mean, self._started_merges)
         merged = np.empty_like(array) if goes_at_once else array.copy()
-        self.merging += time.perf_counter() - began
+        self.sheet.book(MERGE, began, time.perf_counter())
 
         async def complete() -> Array:
             for first in range(0, merged.size or 1, room):
@@ -112,15 +113,17 @@ class SharedMemoryCommunicator(Communicator):
         event = NOTHING
         while event != RELEASED:
             began = time.perf_counter()
-            event, waited = kernel(*arguments, event != NOTHING)
-            self.stopped_at = time.perf_counter() - waited / 1e9
-            self.merging += self.stopped_at - began
+            event, nanoseconds = kernel(*arguments, event != NOTHING)
+            now, waited = time.perf_counter(), nanoseconds / 1e9
+            self.stopped_at = now - waited
             if event == MISMATCH:
                 raise OptionError(MISMATCHED)
             if event == SETTLED:  # the session itself counts the wait before a checkpoint
+                self.sheet.book(MERGE, began, self.stopped_at)
                 await suspend(AT_MERGE)
             else:
-                self.waiting += waited / 1e9
+                self.sheet.book(BARRIER, began, began + waited)
+                self.sheet.book(MERGE, began + waited, now)
             if event >= 0:
                 self._collect(event, 0)
 
@@ -152,7 +155,7 @@ class SharedMemoryCommunicator(Communicator):
                 self.poll()
             else:
                 break
-        self.merging += time.perf_counter() - began
+        self.sheet.book(SEND, began, time.perf_counter())
 
     async def wait_for_mail(self, source: int | None) -> None:
         if self._outbox:  # mail may come while it is emptied
@@ -175,7 +178,7 @@ class SharedMemoryCommunicator(Communicator):
             self._boxes.words, self._boxes.headers, self._rank, self._last_sender, MERGES, -1
         )
         if event != SETTLED:  # the session itself counts the wait before a checkpoint
-            self.waiting += time.perf_counter() - self.stopped_at
+            self.sheet.book(MESSAGE, self.stopped_at, time.perf_counter())
         if event >= 0:
             self._collect(event, 0)
         return event

@@ -2,13 +2,12 @@
 
 import functools
 import os
-import sys
 import time
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsgd.backends.base import saved_or_refusal
+from parsgd.backends.base import Stint, saved_or_refusal
 from parsgd.backends.processes.communicator import SharedMemoryCommunicator
 from parsgd.backends.processes.mailboxes import Mailboxes
 from parsgd.engine.diagnostics import ProcessDiagnostics, arrays_of_diagnostics
@@ -25,25 +24,14 @@ from parsgd.kernels.locks import LINE, barrier, count_down
 from parsgd.problem.gradients import ModelState
 from parsgd.storage.plain import from_plain, put_back, to_plain
 from parsgd.support.bytecode import names_reached
+from parsgd.support.machine import move_to_core
 
 
 class Report(NamedTuple):
-    """What one process did in a call of `advance`. All processes read the same clock."""
+    """What one process did in a call of `advance`."""
 
-    began: float
-    stopped: float
+    stint: Stint
     progress: Progress
-
-
-def _move_to_own_core(rank: int) -> None:
-    """Move this process to a core chosen by its rank, without pinning it there.
-
-    Workers that one parent wakes tend to start on the same core, and stay there for milliseconds.
-    """
-    if sys.platform == "linux":
-        cores = sorted(os.sched_getaffinity(0))
-        os.sched_setaffinity(0, [cores[(os.getppid() + rank) % len(cores)]])
-        os.sched_setaffinity(0, cores)
 
 
 def _may_overlap(job: Job) -> bool:
@@ -61,7 +49,7 @@ class _Member:
 
     def _start_together(self) -> float:
         if self._parties > 1:
-            _move_to_own_core(self._rank)
+            move_to_core(os.getppid() + self._rank)
             barrier(self._start_barrier, self._parties)
         return time.perf_counter()
 
@@ -106,7 +94,8 @@ class SampleMember(_Member):
         stopped = time.perf_counter()
         if isinstance(penalty, ScalePenalty):
             divisor = catch_up(penalty, feed.curve, feed.total_rows, int(feed.budget[NEXT]))
-        return Report(began, stopped, Progress(mark, False, PAUSED, Traffic(), divisor))
+        stint = Stint(began, stopped, self._task.probe.take_notes())
+        return Report(stint, Progress(mark, False, PAUSED, Traffic(), divisor))
 
     def diagnostics(self) -> ProcessDiagnostics:
         return ProcessDiagnostics.of(self._task)
@@ -145,7 +134,8 @@ class RoundMember(_Member):
         if self._process.state in (PAUSED, HALTED, DONE):
             self._comm.settle()
         stopped = getattr(self._comm, "stopped_at", time.perf_counter())
-        return Report(began, stopped, self._process.progress())
+        stint = Stint(began, stopped, self._process.take_notes())
+        return Report(stint, self._process.progress())
 
     def merge_for_checkpoint(self, absent: frozenset[int]) -> tuple[float, float]:
         """Average this worker's part of the vectors into the last row, and return when it did."""

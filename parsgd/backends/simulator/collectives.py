@@ -12,7 +12,7 @@ import numpy as np
 from parsgd.kernels.compiler import Array
 
 
-def _levels(workers: int) -> int:
+def levels_of(workers: int) -> int:
     """⌈log₂ P⌉"""
     return (workers - 1).bit_length()
 
@@ -21,12 +21,12 @@ class Network(NamedTuple):
     latency: float
     byte: float  # the inverse of the bandwidth
 
-    @property
-    def is_uniform(self) -> bool:
-        return True
-
     def link(self, sender: int, receiver: int) -> tuple[float, float]:
         return self.latency, self.byte
+
+    def card_byte(self, sender: int, receiver: int) -> float:
+        """How long each byte of a message takes up the cards that its nodes share, if any."""
+        return 0.0
 
     def among(self, ranks: Sequence[int]) -> "Network":
         return self
@@ -42,14 +42,14 @@ class Network(NamedTuple):
         doubling = others + levels * (latency + transfer)
         halving_and_doubling = others + 2 * (levels * latency + (1 - 1 / paired) * transfer)
         ring = 2 * (workers - 1) * (latency + transfer / workers)
-        gathering = _levels(workers) * latency + (workers - 1) * transfer  # each adds them up
+        gathering = levels_of(workers) * latency + (workers - 1) * transfer  # each adds them up
         return min(doubling, halving_and_doubling, ring, gathering)
 
     def all_gather(self, sizes: Sequence[int]) -> float:
         """The time until every worker has every message. In a broadcast, all but one are empty."""
         if len(sizes) == 1 or not self.byte or min(sizes) == max(sizes):
             # Bruck's algorithm then meets the lower bounds on both the steps and the bytes.
-            return _levels(len(sizes)) * self.latency + (len(sizes) - 1) * sizes[0] * self.byte
+            return levels_of(len(sizes)) * self.latency + (len(sizes) - 1) * sizes[0] * self.byte
         given = np.array(sizes, float)
         return min(self._bruck(given), self._scatter_first(given), self._pipelined_ring(given))
 
@@ -57,7 +57,7 @@ class Network(NamedTuple):
         """In each step a worker passes on all that it has. For a broadcast, it is a binary tree."""
         workers, seconds = sizes.size, 0.0
         before = np.cumsum(np.concatenate([[0], sizes, sizes]))
-        for level in range(_levels(workers)):
+        for level in range(levels_of(workers)):
             count = min(1 << level, workers - (1 << level))
             longest = (before[count : count + workers] - before[:workers]).max()
             seconds += self.latency + float(longest) * self.byte
@@ -68,7 +68,7 @@ class Network(NamedTuple):
         workers, piece = sizes.size, float(sizes.max()) / sizes.size
         dealt = sizes + piece
         dealt[sizes.argmax()] = piece
-        scatter = _levels(workers) * self.latency + (workers - 1) * piece * self.byte
+        scatter = levels_of(workers) * self.latency + (workers - 1) * piece * self.byte
         return scatter + self._bruck(dealt)
 
     def _pipelined_ring(self, sizes: Array) -> float:

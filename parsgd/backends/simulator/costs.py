@@ -2,9 +2,13 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from parsgd.backends.simulator.collectives import Network
 from parsgd.backends.simulator.job_times import JobTimes
 from parsgd.backends.simulator.links import Links
+from parsgd.backends.simulator.nodes import Nodes
+from parsgd.engine.preparation import Preparation
 from parsgd.kernels.compiler import Array
 
 
@@ -13,9 +17,11 @@ class Costs(NamedTuple):
 
     read: Array  # the mean for one row, for each worker
     write: Array
+    streaming: Array  # the least for one row, since the worker has only its share of the memory
     serve: float  # a write at the master or server
     job_times: JobTimes
-    network: Network | Links
+    network: Network | Links | Nodes
+    node_of: Array  # for each process
     handoff: float
     # Shared memory: an access that moves any cache line, each such line, and each byte of a stream.
     miss: float
@@ -24,3 +30,12 @@ class Costs(NamedTuple):
     merge: float  # the arithmetic of a merge, for each weight
     arithmetic: float  # one pass over a number in the cache
     cache_bytes: float
+
+    def of_preparation(self, preparation: Preparation) -> float:
+        """Each worker takes an equal share of the rows, so the slowest sets the pace."""
+        workers, row = (
+            self.read.size,
+            float(np.maximum(self.read + self.write, self.streaming).max()),
+        )
+        sums = sum(self.network.all_reduce(workers, size) for size in preparation.sums)
+        return preparation.rows / workers * row + preparation.numbers * self.arithmetic + sums

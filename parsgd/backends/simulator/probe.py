@@ -10,20 +10,16 @@ from parsgd.backends.simulator.fibers import launch_kernel
 from parsgd.backends.simulator.job_times import JobTimes
 from parsgd.backends.simulator.scheduler import Scheduler
 from parsgd.engine.samples.probe import Staleness
-from parsgd.kernels.compiler import (
-    Array,
-    Index,
-    Real,
-    Records,
-    methods,
-    record,
-    u64,
-)
+from parsgd.engine.samples.tracer import NoTracer, Tracer
+from parsgd.kernels.compiler import Array, Index, Real, Records, methods, record, u64
+from parsgd.tracing.spans import COUNTER, LOCK, MEMORY, MERGE, MESSAGE, NO_UPDATE, SEND, SPIN
 
 WORKER = record(
     [
         ("read", "f8"),  # the mean seconds of a read
         ("write", "f8"),
+        ("streaming", "f8"),  # the time in which its share of the memory's bandwidth brings a row
+        ("row_begun", "f8"),  # when it began its latest row, and so to prefetch the next
         ("factor", "f8"),  # on both, for the row in hand
         ("owed", "f8"),  # seconds that it has yet to spend
         ("merging", "f8"),
@@ -66,6 +62,7 @@ class _VirtualProbeFields(NamedTuple):
     version: Array
     histogram: Array
     totals: Array
+    tracer: Tracer | NoTracer
     scheduler: Scheduler
     run: Records
     workers: Records  # one for each fiber
@@ -90,11 +87,32 @@ class VirtualProbe(_VirtualProbeFields, Staleness):
     def now(self) -> Real:
         return self.scheduler.fibers[u64(self.fiber())].clock
 
-    def waited(self, since: Real) -> None:
-        """The scheduler keeps count of waiting itself."""
+    def note(self, detail: Index, since: Real) -> None:
+        """For a trace. The scheduler keeps count of waiting itself."""
+        self.tracer.note(self.fiber(), detail, since, self.now(), NO_UPDATE)
+
+    def owe(self, detail: Index, seconds: Real, update: Index) -> None:
+        worker = self.worker()
+        start = self.now() + worker.owed
+        self.tracer.note(self.fiber(), detail, start, start + seconds, update)
+        worker.owed += seconds
 
     def merged(self, since: Real) -> None:
         self.worker().merging += self.now() - since
+        self.note(MERGE, since)
+
+    def moved(self, w: Array, scratch: Array) -> None:
+        self.tracer.note_weights(self.fiber(), w, scratch)
+
+    def stream_row(self, fullness: Real) -> None:
+        """Wait for the claimed row to come from memory. The next one then starts on its way."""
+        worker = self.worker()
+        if worker.streaming:
+            arrival = worker.row_begun + fullness * worker.streaming
+            if arrival > self.now() + worker.owed:
+                self.owe(MEMORY, arrival - self.now() - worker.owed, NO_UPDATE)
+                self.settle()
+            worker.row_begun = self.now() + worker.owed
 
     def at_top(self) -> None:
         if self.scheduler.state[0].is_stepping:
@@ -103,15 +121,21 @@ class VirtualProbe(_VirtualProbeFields, Staleness):
             self.worker().is_at_top = 0
 
     def take_turn(self) -> None:
+        since = self.now()
         turns.take_turn(self.scheduler)
+        self.note(SPIN, since)
 
     def pause(self) -> None:
+        since = self.now()
         turns.sleep_until_event(self.scheduler)
+        self.note(SPIN, since)
 
     def wait(
         self, reason: int, tries: Index, words: Array, plus: Index, minus: Index, least: Index
     ) -> Index:
+        since = self.now()
         turns.wait_until(self.scheduler, reason, words, plus, minus, least)
+        self.note(reason, since)
         return tries + 1
 
     def settle(self) -> None:
@@ -120,26 +144,28 @@ class VirtualProbe(_VirtualProbeFields, Staleness):
         owed, worker.owed = worker.owed, 0.0
         turns.spend(self.scheduler, owed)
 
-    def stall(self, seconds: Real) -> None:
+    def stall(self, detail: Index, seconds: Real) -> None:
         if seconds > 0:
+            since = self.now()
             self.scheduler.fibers[self.fiber()].waiting += seconds
             turns.spend(self.scheduler, seconds)
+            self.note(detail, since)
 
-    def take_line(self, words: Array, handoff: Real) -> None:
+    def take_line(self, detail: Index, words: Array, handoff: Real) -> None:
         """Bring the cache line of a lock or a counter to this fiber."""
         holder, words[_HOLDER] = words[_HOLDER], self.fiber() + 1
         if holder != 0 and holder != self.fiber() + 1:
             now = self.now()
             start = max(now, np.int64(words[_FREE_AT]).view(np.float64))
             words[_FREE_AT] = np.float64(start + self.coherence.miss_seconds).view(np.int64)
-            self.stall(start - now + self.coherence.miss_seconds + handoff)
+            self.stall(detail, start - now + self.coherence.miss_seconds + handoff)
 
     def touch(self, words: Array, i: Index) -> None:
         self.take_turn()
-        self.take_line(words[i:], 0.0)
+        self.take_line(COUNTER, words[i:], 0.0)
 
     def acquired(self, words: Array) -> None:
-        self.take_line(words, self.run[0].handoff)
+        self.take_line(LOCK, words, self.run[0].handoff)
 
     def combined(self, first: Index, last: Index) -> None:
         seconds = (last - first) * self.run[0].merge
@@ -155,11 +181,11 @@ class VirtualProbe(_VirtualProbeFields, Staleness):
         header[_ARRIVAL] = np.float64(run.inbound_free).view(np.int64)
         worker = self.worker()
         worker.has_row, worker.merging = 0, worker.merging + transfer
-        worker.owed += transfer
+        self.owe(SEND, transfer, NO_UPDATE)
 
     def received(self, header: Array) -> None:
         if self.run[0].delay == NO_DELAY:
-            self.stall(np.int64(header[_ARRIVAL]).view(np.float64) - self.now())
+            self.stall(MESSAGE, np.int64(header[_ARRIVAL]).view(np.float64) - self.now())
         self.finish_row()
         self.worker().has_row = 1
 

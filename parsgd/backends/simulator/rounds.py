@@ -7,12 +7,13 @@ import numpy as np
 
 from parsgd.backends.base import Session, Snapshot, round_snapshot, unscaled
 from parsgd.backends.simulator.costs import Costs
-from parsgd.backends.simulator.world import Arriving, World
+from parsgd.backends.simulator.world import Transit, World
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job
 from parsgd.engine.rounds.communicator import DONE, HALTED, PAUSED
 from parsgd.engine.rounds.process import Process, mean_of_workers
 from parsgd.kernels.compiler import Array
+from parsgd.tracing.spans import joined
 
 _AT_ONCE = -1.0  # before any other event, so that a pause does not change their order
 
@@ -39,8 +40,8 @@ class RoundSession(Session):
         while world.events:
             time, ticket, rank, message = heapq.heappop(world.events)
             comm = self.comms[rank]
-            if isinstance(message, Arriving):
-                comm.take_in(time, message)
+            if isinstance(message, Transit):
+                world.pass_on(time, message)
                 continue
             if message:
                 comm.inbox.append(message)
@@ -52,6 +53,7 @@ class RoundSession(Session):
             if served and process.state in (PAUSED, HALTED):
                 break  # pending events stay queued for the next call
         self._count_rounds(job, [process.progress() for process in self._processes])
+        self._keep(joined([notes for own in self._processes if (notes := own.take_notes())]))
         self.seconds = self.comms[-1].clock if served else max(comm.clock for comm in self.comms)
         self.effort = self.computed * self._row_effort + self._events_run * (2e-5 + job.size * 1e-9)
 
@@ -84,8 +86,9 @@ class RoundSession(Session):
     def diagnostics(self) -> list[ProcessDiagnostics]:
         diagnostics = [process.diagnostics() for process in self._processes]
         for found, comm, process in zip(diagnostics, self.comms, self._processes, strict=True):
-            if process.state == DONE:
-                found.waiting += max(0.0, self.seconds - comm.clock)
+            found.lost_writes = None
+            if process.state == DONE:  # a client may have heard of the end only after it
+                found.waiting = max(0.0, found.waiting + self.seconds - comm.clock)
         return diagnostics
 
     def close(self) -> None:

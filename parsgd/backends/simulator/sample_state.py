@@ -46,6 +46,7 @@ class SampleState:
         ]
         self._everything = [
             *(*steering, *arrays_of(variables), *scratches, probe.histogram, probe.totals),
+            *probe.tracer.arrays(),
             *(scheduler.times, scheduler.heap, *_fields(scheduler.lines)),
             *(scheduler.state[name] for name in ("current", "queued", "lines", "turns")),
             *(coherence.lines, coherence.totals, probe.delayed, probe.delayed_scratches),

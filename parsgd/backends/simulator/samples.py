@@ -34,9 +34,8 @@ from parsgd.backends.simulator.sample_state import SampleState
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job
 from parsgd.engine.rounds.communicator import DONE, check_for_deadlock
-from parsgd.engine.samples.assembly import sample_task
+from parsgd.engine.samples.assembly import sample_task, timing_probe
 from parsgd.engine.samples.coordination import queue_traffic, queues_in
-from parsgd.engine.samples.probe import TimingProbe
 from parsgd.engine.samples.strategy import allocate_shared, run_loop
 from parsgd.engine.samples.task import BLOCK, FIRST, LIMIT, Task
 from parsgd.engine.updates.scale import DIVISOR, ScalePenalty, reduce_divisor
@@ -48,6 +47,7 @@ from parsgd.kernels.pipeline import tuple_classes
 from parsgd.storage.plain import CannotBeKept
 from parsgd.support.collector import without_garbage_collection
 from parsgd.support.values import is_built_in
+from parsgd.tracing.spans import Notes
 
 _WAITS = (
     "waits for a lock",
@@ -76,7 +76,8 @@ class SampleSession(Session):
         self._allocated, self._scratches = allocator.arrays, list[Array]()
         self._recording: Recording | None = None
         # Nothing races here, so this is the task of a run with one worker and no diagnostics.
-        task = sample_task(dataclasses.replace(job, workers=1, diagnose=False), variables, 0)
+        alone = dataclasses.replace(job, workers=1, diagnose=False, trace=False)
+        task = sample_task(alone, variables, 0)
         kind = VirtualProbe if _fits_small_stacks(job, task) else GreenletProbe
         self._probe = self._create_probe(kind, delay)
         self._scheduler, self._run = self._probe.scheduler, self._probe.run[0]
@@ -117,6 +118,7 @@ class SampleSession(Session):
         workers["read"][-job.workers :] += costs.write * (job.unit_rows - written)
         workers["write"][-job.workers :] = costs.write * written
         workers["write"][: -job.workers], workers["factor"] = costs.serve * written, 1
+        workers["streaming"][-job.workers :] = costs.streaming * job.unit_rows
         moves_cost = job.processes > 1 and costs.miss + costs.line > 0
         lines = np.zeros(variables.w.nbytes // LINE_BYTES + 1 if moves_cost else 0, CACHE_LINE)
         coherence = Coherence(
@@ -133,7 +135,7 @@ class SampleSession(Session):
             np.zeros(slots, DELAYED),
             np.zeros((slots, job.scratch_size), job.dtype),
         )
-        counts = TimingProbe.create(variables.running, variables.version)
+        counts = timing_probe(job, variables, self._ranks)
         return kind(*counts, scheduler, run, workers, costs.job_times, coherence, *delayed)
 
     def _virtual_task(self, task: Task) -> virtual.VirtualTask:
@@ -198,6 +200,7 @@ class SampleSession(Session):
         self.ended = self.left_early = not self._live and self.samples < mark
         self.effort = self.samples * self._row_effort
         self.bytes, self.rounds = queue_traffic(self._shared)
+        self._keep(self._probe.take_notes() or Notes())
 
     def _record(self, is_wanted: bool) -> None:
         """Near the end of the run, some fibers have left, and it is sooner over than saved."""
@@ -278,6 +281,7 @@ class SampleSession(Session):
             waiting = fiber["waiting"]
             if is_idle:
                 waiting += max(0.0, self.seconds - fiber["clock"])
+            found[rank].lost_writes = None  # every write is whole here
             found[rank].waiting = min(self.seconds, float(waiting))
             found[rank].merging = float(self._probe.workers["merging"][number])
         return found

@@ -23,6 +23,7 @@ from parsgd.kernels.compiler import (
     u64,
 )
 from parsgd.kernels.intrinsics import prefetch, prefetch_address
+from parsgd.tracing.spans import CACHE_LINES, NO_UPDATE, OTHER, READ, WRITE
 
 _CACHED_FIBERS, _HOT_STACK_BYTES = 512, 2560
 
@@ -63,6 +64,7 @@ class VirtualTask(Task):
         worker.factor = time_factor(probe.job_times, worker.position)
         worker.factor *= self.unit.fullness(worker.row)
         turns.note_work(probe.scheduler)
+        probe.stream_row(self.unit.fullness(worker.row))
 
     def row(self, k: Index) -> Index:
         return self.probe.worker().row
@@ -85,9 +87,12 @@ class VirtualTask(Task):
         self.unit.read(self, visit, k, scratch)
         turns.note_work(probe.scheduler)
         if run.delay != NO_DELAY:
-            worker.owed += worker.factor * (worker.read + worker.write)
+            probe.owe(READ, worker.factor * worker.read, visit.position)
+            probe.owe(OTHER, worker.factor * worker.write, NO_UPDATE)  # the write lands later
             return visit
-        worker.owed += worker.factor * worker.read + self.contention(visit, scratch, False)
+        moving = self.contention(visit, scratch, False)
+        probe.owe(READ, worker.factor * worker.read, visit.position)
+        probe.owe(CACHE_LINES, moving, visit.position)
         # If only the weights are shared, nobody can tell that the time is spent with the write.
         if run.shares_more or probe.coherence.lines.size:
             probe.settle()
@@ -97,9 +102,11 @@ class VirtualTask(Task):
         probe, run, worker = self.probe, self.probe.run[0], self.probe.worker()
         turns.note_work(probe.scheduler)
         if run.delay == NO_DELAY:
-            seconds = worker.factor * worker.write + self.contention(visit, scratch, True)
+            moving = self.contention(visit, scratch, True)
             probe.scheduler.fibers[u64(probe.fiber())].clock += worker.owed
-            worker.owed = seconds
+            worker.owed = 0.0
+            probe.owe(CACHE_LINES, moving, visit.position)
+            probe.owe(WRITE, worker.factor * worker.write, visit.position)
             self.prefetch_for_others()
             probe.settle()
             self.apply(visit, scratch)

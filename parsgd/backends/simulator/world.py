@@ -1,7 +1,7 @@
 """The messages and collectives of a round-based strategy, in virtual time.
 
 Each process has a clock, and so have its two links, outbound and inbound. A link carries one
-message at a time, while its process goes on computing.
+message at a time, while its process goes on computing. So does each side of a node's network card.
 """
 
 import collections
@@ -22,6 +22,7 @@ from parsgd.engine.rounds.communicator import (
     MISMATCHED,
     Combining,
     Communicator,
+    Found,
     Mail,
     Transfer,
     mail_from,
@@ -31,15 +32,18 @@ from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.reduction import add_share
 from parsgd.storage.plain import from_plain, to_plain
+from parsgd.tracing.spans import BARRIER, MERGE, MESSAGE, OTHER, ROWS, SEND
 
 _QUEUED = "queued"  # the process has an entry in the event queue
 
 
-class Arriving(NamedTuple):
-    """A message whose first byte has reached its receiver."""
+class Transit(NamedTuple):
+    """A message whose first byte has reached its sender's card, or else its receiver."""
 
-    transfer: float
+    is_leaving: bool
     sender: int
+    receiver: int
+    size: int
     payload: bytes
 
 
@@ -66,9 +70,12 @@ class World:
     def __init__(self, job: Job, costs: Costs) -> None:
         self.job, self.costs = job, costs
         self.row_seconds = (costs.read + costs.write).tolist()
+        self.streaming_seconds = costs.streaming.tolist()
         # Each has its time, a ticket that breaks ties, a rank, and a message or None to wake it.
         self.events: list[tuple[float, int, int, Any]] = []
         self.tickets, self.collectives_end = 0, 0.0
+        nodes = int(costs.node_of[-1]) + 1
+        self.cards_free = [[0.0] * nodes, [0.0] * nodes]  # outbound, and inbound
         self.open: dict[tuple[str, int], _Collective] = {}  # those that some have yet to join
         self.comms = [VirtualCommunicator(self, rank) for rank in range(job.processes)]
         self._network_of: Callable[[Sequence[int]], Any] = functools.cache(costs.network.among)
@@ -80,6 +87,32 @@ class World:
         self.tickets += 1
         heapq.heappush(self.events, (time, self.tickets, rank, message))
         return self.tickets
+
+    def send(self, departure: float, message: Transit) -> None:
+        """The cards are taken when the time comes, as a process may run ahead of its neighbours."""
+        network, (_, sender, receiver, _, payload) = self.costs.network, message
+        latency, byte = network.link(sender, receiver)
+        if message.is_leaving and network.card_byte(sender, receiver):
+            self.post(departure, sender, message)
+        elif byte:
+            self.post(departure + latency, receiver, message._replace(is_leaving=False))
+        else:  # it takes up no time of the receiver's link
+            self.post(departure + latency, receiver, Mail(sender, payload, departure + latency))
+
+    def pass_on(self, time: float, message: Transit) -> None:
+        network, (is_leaving, sender, receiver, size, payload) = self.costs.network, message
+        on_card, start = size * network.card_byte(sender, receiver), time
+        if on_card:
+            free = self.cards_free[not is_leaving]
+            node = self.costs.node_of[sender if is_leaving else receiver]
+            start = max(time, free[node])
+            free[node] = start + on_card
+        if is_leaving:
+            self.send(start, message._replace(is_leaving=False))
+            return
+        comm, transfer = self.comms[receiver], size * network.link(sender, receiver)[1]
+        arrival = comm.inbound_free = max(max(time, comm.inbound_free) + transfer, start + on_card)
+        self.post(arrival, receiver, Mail(sender, payload, arrival))
 
     def join(
         self, comm: "VirtualCommunicator", kind: str, content: Any, size: int, combine: Combining
@@ -117,24 +150,25 @@ class World:
     def saved(self) -> Any:
         """No collective is open by then."""
         events = [(*rest, _opened(message)) for *rest, message in self.events]
-        return to_plain([events, self.tickets, self.collectives_end], "a message on its way")
+        own = [events, self.tickets, self.collectives_end, self.cards_free]
+        return to_plain(own, "a message on its way")
 
     def restore(self, plain: Any) -> None:
-        events, self.tickets, self.collectives_end = from_plain(plain)
+        events, self.tickets, self.collectives_end, self.cards_free = from_plain(plain)
         self.events = [(time, ticket, rank, _closed(each)) for time, ticket, rank, each in events]
 
 
-def _opened(message: Mail | Arriving | None) -> Any:
-    if isinstance(message, Arriving):
-        return message.transfer, Mail(message.sender, message.payload).opened()
+def _opened(message: Mail | Transit | None) -> Any:
+    if isinstance(message, Transit):
+        return message[:-1], Mail(message.sender, message.payload).opened()
     return message and (None, message.opened())
 
 
-def _closed(opened: Any) -> Mail | Arriving | None:
+def _closed(opened: Any) -> Mail | Transit | None:
     if opened is None:
         return None
-    transfer, mail = opened[0], Mail(*opened[1]).closed()
-    return mail if transfer is None else Arriving(transfer, mail.sender, mail.payload)
+    route, mail = opened[0], Mail(*opened[1]).closed()
+    return mail if route is None else Transit._make((*route, mail.payload))
 
 
 def _reduced(parts: Sequence[Any]) -> Array:
@@ -178,17 +212,31 @@ class VirtualCommunicator(Communicator):
     def wake_up(self, time: float) -> None:
         """Other waits move the clock when they end, and book that time as waiting or merging."""
         if self.job_in_hand is not None:
-            self.clock = max(self.clock, time)
+            self._pass(ROWS, time)
         self.wakes_on_mail, self.ticket = False, -1
+
+    def _pass(self, detail: int, until: float) -> None:
+        if until > self.clock:
+            self.sheet.book(detail, self.clock, until)
+            self.clock = until
+
+    def _wait(self, detail: int, until: float) -> None:
+        """Until its own messages have left, it is sending."""
+        self._pass(SEND, min(until, self.outbound_free))
+        self._pass(detail, until)
+
+    def compute(self, work: Callable[..., Found], *arguments: Any) -> Found:
+        return work(*arguments)
 
     def _duration(self, rows: int, batch: int) -> float:
         jobs = -(-rows // batch)
         time_factor = self.world.costs.job_times.total(self.rng, jobs) / jobs
-        return rows * self.world.row_seconds[self.rank] * time_factor
+        computing = rows * self.world.row_seconds[self.rank] * time_factor
+        return max(computing, rows * self.world.streaming_seconds[self.rank])
 
     def spend_on_rows(self, rows: int, batch: int) -> None:
         if rows:
-            self.clock += self._duration(rows, batch)
+            self._pass(ROWS, self.clock + self._duration(rows, batch))
 
     async def until_mail(self, rows: int) -> AsyncIterator[int]:
         if rows == 0:
@@ -206,38 +254,25 @@ class VirtualCommunicator(Communicator):
         yield rows
 
     def spend_on_arithmetic(self, numbers: float) -> None:
-        self.clock += numbers * self.world.costs.arithmetic
-        self.merging += numbers * self.world.costs.arithmetic
+        self._pass(MERGE, self.clock + numbers * self.world.costs.arithmetic)
 
     async def spend_on_update(self) -> None:
-        self.clock += self.world.costs.serve
+        self._pass(OTHER, self.clock + self.world.costs.serve)
 
     def spend_on_fetching(self, size: int) -> None:
         latency, byte = self.world.costs.network.link(0, self.rank)
-        self.clock += latency + size * byte
-        self.merging += latency + size * byte
+        self._pass(MERGE, self.clock + (latency + size * byte))
 
     async def send(self, to: int, payload: bytes, size: int) -> None:
-        latency, byte = self.world.costs.network.link(self.rank, to)
         departure = max(self.clock, self.outbound_free)
-        self.outbound_free = departure + size * byte
-        if byte:
-            self.world.post(departure + latency, to, Arriving(size * byte, self.rank, payload))
-        else:  # it takes up no time of the receiver's link
-            self.world.post(departure + latency, to, Mail(self.rank, payload, departure + latency))
-
-    def take_in(self, first_byte: float, message: Arriving) -> None:
-        arrival = self.inbound_free = max(first_byte, self.inbound_free) + message.transfer
-        self.world.post(arrival, self.rank, Mail(message.sender, message.payload, arrival))
+        self.outbound_free = departure + size * self.world.costs.network.link(self.rank, to)[1]
+        self.world.send(departure, Transit(True, self.rank, to, size, payload))
 
     async def receive(self, source: int | None, gathered: bool = False) -> Mail:
         mail = await super().receive(source, gathered)
-        self.wait_until(mail.arrival)  # during a pause, mail comes that this clock has yet to reach
+        # During a pause, mail comes that this clock has yet to reach.
+        self._wait(MESSAGE, mail.arrival)
         return mail
-
-    def wait_until(self, time: float) -> None:
-        if time > self.clock:
-            self.waiting, self.clock = self.waiting + (time - self.clock), time
 
     async def wait_for_mail(self, source: int | None) -> None:
         self.wakes_on_mail = True
@@ -260,9 +295,5 @@ class VirtualCommunicator(Communicator):
         if isinstance(transfer, _Collective) and not transfer.is_done:
             transfer.waiters.append(self.rank)
             await suspend(transfer.reason)
-        self.wait_until(transfer.joined_at)
-        if transfer.ends_at > self.clock:
-            self.merging, self.clock = (
-                self.merging + (transfer.ends_at - self.clock),
-                transfer.ends_at,
-            )
+        self._wait(BARRIER, transfer.joined_at)
+        self._wait(MERGE, transfer.ends_at)

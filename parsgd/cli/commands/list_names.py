@@ -15,6 +15,7 @@ _HEADINGS = {
 def list_names() -> int:
     """List the strategies, rules, merges, faults, models and so on, with their options."""
     from parsgd.lab.design import specs
+    from parsgd.machines import NAMED
     from parsgd.models.losses import LOSSES
 
     for kind, known in specs.KINDS.items():
@@ -29,5 +30,6 @@ def list_names() -> int:
             usage = f"{name}:{options}" if options else name
             print(f"  {usage}\n      {build.__doc__.splitlines()[0]}")
         print()
+    print(f"machine=, an option of the simulator\n  {', '.join(NAMED)}\n")
     print(f"--loss\n  {', '.join(LOSSES)}")
     return DONE

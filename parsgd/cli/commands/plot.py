@@ -14,13 +14,15 @@ def plot(
     folder: Annotated[Path, Argument(help="Where `compare --out` or `run --out` wrote.")],
     format: Annotated[str, Option(help="png, svg or pdf.")] = "png",
 ) -> int:
-    """Draw a study's figures and report again, without running anything."""
+    """Draw a study's figures and report, or a run's curve and trace, without running anything."""
     suffix = one_of("format", format.lower(), ("png", "svg", "pdf"))
     if (folder / "result.npz").exists() and not (folder / "study.json").exists():
-        from parsgd.lab.display.report import write_run_curve
+        from parsgd.lab.display.report import write_run_figures
 
-        result, path = parsgd.Result.load(folder), folder / f"convergence.{suffix}"
-        print(write_run_curve(result.history, result.strategy, result.simulated, path))
+        result = parsgd.Result.load(folder)
+        print(*write_run_figures(result, folder, suffix), sep="\n")
+        if result.traced:
+            print(result.save_trace(folder / "trace.json"))
     else:
         print(*parsgd.Results.load(folder).report(folder, suffix), sep="\n")
     return DONE

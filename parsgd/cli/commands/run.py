@@ -90,6 +90,8 @@ def _describe(result: "parsgd.Result") -> str:
     rate = f"{result.throughput:,.0f} samples per {clock}s"
     if result.settings.get("contention") is False:
         rate += ", with no contention"
+    if machine := result.settings.get("machine"):
+        rate += f", on {machine}"
     lines: dict[str, Any] = {
         "status": result.status,
         "strategy": result.strategy + "".join(f", {n} {result.settings[n]:,}" for n in decided),
@@ -105,10 +107,9 @@ def _describe(result: "parsgd.Result") -> str:
         if (seconds := result.resources.get("communication_seconds")) is not None:
             lines["communication"] += f", {seconds:.3g} s"
     if found := result.diagnosis:
-        lines["mean staleness"], lines["lost writes"] = (
-            f"{found.mean_staleness:.2f}",
-            f"{found.lost_writes:.2%}",
-        )
+        lines["mean staleness"] = f"{found.mean_staleness:.2f}"
+        if found.lost_writes is not None:
+            lines["lost writes"] = f"{found.lost_writes:.2%}"
         for part in ("computing", "waiting", "merging"):
             lines[part] = ", ".join(f"{t:.3g}" for t in getattr(found, part)[:16]) + f" {clock}s"
     return aligned(lines)

@@ -3,15 +3,18 @@
 import collections
 import dataclasses
 import pickle
+import time
 import types
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from parsgd.engine.rounds.timesheet import Timesheet
 from parsgd.errors import DeadlockError
 from parsgd.kernels.compiler import Array
 from parsgd.storage.plain import attributes, restore_attributes
+from parsgd.tracing.spans import ROWS
 
 PAUSED, DONE = "paused", "done"
 HALTED = "halted"  # paused before its time, at a point from which it can be saved
@@ -61,11 +64,11 @@ class Communicator:
     """One process's connection to the others. This base class serves a single-process run."""
 
     is_virtual = False
-    _KEPT: tuple[str, ...] = "waiting", "merging", "is_present"
+    _KEPT: tuple[str, ...] = ("is_present",)
 
     def __init__(self) -> None:
         self.inbox: collections.deque[Mail] = collections.deque()
-        self.waiting = self.merging = 0.0
+        self.sheet = Timesheet()
         self.is_present = True  # if not, a simulator leaves this worker out of a collective's cost
         # The transfers that are not done, oldest first, each with what completes it.
         self._started: collections.deque[tuple[Transfer, Callable[[], Awaitable[Any]]]]
@@ -121,7 +124,9 @@ class Communicator:
 
     def compute(self, work: Callable[..., Found], *arguments: Any) -> Found:
         """Return `work(*arguments)`. Transfers go on meanwhile."""
-        return work(*arguments)
+        began, found = time.perf_counter(), work(*arguments)
+        self.sheet.book(ROWS, began, time.perf_counter())
+        return found
 
     def post(self, to: int, payload: bytes) -> None:
         """Send without waiting."""
@@ -171,11 +176,13 @@ class Communicator:
     def saved(self) -> dict[str, Any]:
         return {
             "own": attributes(self, self._KEPT),
+            "sheet": attributes(self.sheet, ("seconds", "room")),
             "inbox": [mail.opened() for mail in self.inbox],
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
         restore_attributes(self, saved["own"])
+        restore_attributes(self.sheet, saved["sheet"])
         self.inbox.extend(Mail(*mail).closed() for mail in saved["inbox"])
 
 

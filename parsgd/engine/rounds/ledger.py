@@ -40,7 +40,6 @@ class Ledger:
     rounds: int = 0
     started: int = 0  # collectives
     missed: int = 0  # rows, while the worker was away
-    computing: float = 0.0  # real seconds
     last_call: "CoroutineType[Any, Any, Any] | None" = None
 
     def traffic(self) -> Traffic:

@@ -15,11 +15,12 @@ from parsgd.engine.rounds.ledger import Ledger
 from parsgd.engine.rounds.local_steps import LocalSteps
 from parsgd.engine.rounds.messages import message_bytes
 from parsgd.engine.rounds.outer import OuterOptimizer
+from parsgd.engine.rounds.paths import path_for
 from parsgd.errors import DeadlockError, OptionError, real_number, whole_number
 from parsgd.kernels.compiler import Array
 from parsgd.models.base import Layout
 from parsgd.problem.gradients import Gradient
-from parsgd.storage.plain import attributes
+from parsgd.storage.plain import attributes, restore_attributes
 
 Caller = TypeVar("Caller", bound="Peer")
 Arguments = ParamSpec("Arguments")
@@ -84,7 +85,7 @@ class Peer:
         self.state: dict[str, Any] = {}
         self.reported: dict[str, Any] = {}  # a strategy's own measurements, for the diagnosis
         self._local, self._ledger, self._comm = local, ledger, comm
-        self._codec = Codec(job, rank)
+        self._codec, self._path = Codec(job, rank), path_for(local, job, rank)
         self._outer: OuterOptimizer | None = None
         if job.plan.outer_rule and (rank == job.workers or not job.strategy.has_server):
             self._outer = OuterOptimizer(job.plan.outer_rule, job, self.weights)
@@ -140,6 +141,7 @@ class Peer:
 
     def _note_computing(self) -> None:
         self._has_computed, self._unnamed = True, 0
+        self._path.note(is_merge=True)
 
     def _begin_compressing(self, update: Array) -> float:
         """Charge for the arithmetic, and return the update's worth."""
@@ -200,6 +202,7 @@ class Peer:
     def _apply(self, gradient: Array, sample: int, read_at: int | None) -> None:
         self._local.apply(gradient, sample, self.updates, read_at)
         self.updates += 1
+        self._path.note(is_merge=False)
 
     # For a run that can be resumed.
 
@@ -209,10 +212,13 @@ class Peer:
 
     def saved(self) -> dict[str, Any]:
         """The rest."""
-        return {"codec": self._codec.saved(), "outer": self._outer and self._outer.saved()}
+        path = attributes(self._path, ("room", "latest"))
+        outer = self._outer and self._outer.saved()
+        return {"codec": self._codec.saved(), "outer": outer, "path": path}
 
     def restore(self, saved: dict[str, Any]) -> None:
         self._codec.restore(saved["codec"])
+        restore_attributes(self._path, saved["path"])
         if self._outer:
             self._outer.restore(saved["outer"])
 

@@ -23,6 +23,7 @@ from parsgd.kernels.compiler import Array
 from parsgd.kernels.reduction import TILE, weighted_sum
 from parsgd.problem.python.source import PythonBatches
 from parsgd.storage.plain import CannotBeKept, from_plain, restore_attributes, to_plain
+from parsgd.tracing.spans import COMPUTING, MERGING, WAITING, Notes
 
 
 class Readiness(NamedTuple):
@@ -46,6 +47,8 @@ class Process:
         self._coroutine = method(self._peer)
         if not inspect.iscoroutine(self._coroutine):
             raise OptionError(f"write `async def {name}` in {type(job.strategy).__name__}")
+        if job.trace:
+            comm.sheet.keep_spans(job, rank)
         self._journal = Journal()
         self._mark: Mark | None = None  # from which it can be restarted as it stands
         if job.is_resumable:
@@ -87,11 +90,21 @@ class Process:
 
     def diagnostics(self) -> ProcessDiagnostics:
         found, comm = ProcessDiagnostics.of_stalenesses(self._local.stalenesses), self._comm
-        found.waiting, found.merging = comm.waiting, comm.merging
+        found.waiting, found.merging = comm.sheet.total(WAITING), comm.sheet.total(MERGING)
         found.reported = self._peer.reported
-        if isinstance(self._peer, Worker) and not comm.is_virtual:
-            found.computing = self._ledger.computing
+        # A real worker's own code, outside `train` and `gradient`, is part of its merges.
+        if (
+            isinstance(self._peer, Worker)
+            and self._peer.job.strategy.parallel
+            and not comm.is_virtual
+        ):
+            found.computing = comm.sheet.total(COMPUTING)
         return found
+
+    def take_notes(self) -> Notes | None:
+        if not self._peer.job.trace:
+            return None
+        return Notes(self._comm.sheet.take_spans(), self._peer._path.take_points())
 
     def readiness(self) -> Readiness:
         """Whether it could be saved as it stands."""

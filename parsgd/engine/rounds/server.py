@@ -100,6 +100,7 @@ class Server(Peer):
                 "count each row once, with either `apply` or `record`"
             )
         self._ledger.rounds += 1
+        self._path.note(is_merge=False)
         self._run_samples = self.samples
         await self._comm.spend_on_update()
         while self._ledger.pause_at <= self.samples < self.job.samples:

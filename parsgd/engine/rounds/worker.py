@@ -1,6 +1,5 @@
 """What the coroutine `work` of a round-based strategy can do, on any back end."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -161,7 +160,7 @@ class Worker(Collectives):
 
     def _train_on(self, rows: int) -> None:
         self._comm.spend_on_rows(rows, self._batch_size)
-        self.counted += self._timed(self._local.train, rows)
+        self.counted += self._comm.compute(self._path.train, rows)
         self.samples = self._local.rows
 
     @must_be_awaited
@@ -176,16 +175,16 @@ class Worker(Collectives):
         rows, before = await self._rows_of_gradient(rows), self._local.rows
         if until_mail:
             async for part in self._comm.until_mail(rows):
-                self._timed(self._local.add_to_gradient, part)
+                self._comm.compute(self._local.add_to_gradient, part)
         else:
             self._comm.spend_on_rows(rows, rows)
-            self._timed(self._local.add_to_gradient, rows)
+            self._comm.compute(self._local.add_to_gradient, rows)
         self.samples = self._local.rows
         self._note_computing()
         if self.samples < before + rows:
             self._local.discard_gradient()
             return None
-        gradient = self._timed(self._local.take_gradient)
+        gradient = self._comm.compute(self._local.take_gradient)
         if self.importance != 1 and not self.job.strategy.weighs_shards:
             gradient.weigh(self.importance)
         self._own_gradient, self._own_values = gradient, None
@@ -234,21 +233,15 @@ class Worker(Collectives):
         self._comm.spend_on_rows(self.shard_size, self._batch_size)
         self.samples += self._shard_size
         self._note_computing()
-        self._timed(self._local.burn_for, self.shard_size)
-        return self._timed(work)
+        self._comm.compute(self._local.burn_for, self.shard_size)
+        return self._comm.compute(work)
 
     @made_once(moves_weights=True)
     def calculate(self, work: Callable[[], Found], numbers: float) -> Found:
         """Return `work()`, which visits no row but computes on so many numbers."""
         self.spend(numbers)
         self._note_computing()
-        return self._timed(work)
-
-    def _timed(self, work: Callable[..., Found], *arguments: Any) -> Found:
-        began = time.perf_counter()
-        found = self._comm.compute(work, *arguments)
-        self._ledger.computing += time.perf_counter() - began
-        return found
+        return self._comm.compute(work)
 
     def _latest_sample(self) -> int:
         """The whole run's sample count at the start of this worker's most recent step."""

@@ -9,6 +9,7 @@ from parsgd.engine.samples.batches import DenseBatch, SparseBatch
 from parsgd.engine.samples.probe import NoProbe, TimingProbe
 from parsgd.engine.samples.python_batches import OptimizerWrites, PythonBatch
 from parsgd.engine.samples.task import BLOCK, Feed, Task
+from parsgd.engine.samples.tracer import NoTracer, Tracer, window_of
 from parsgd.engine.samples.units import (
     FAR,
     SingleRow,
@@ -158,7 +159,7 @@ def sample_task(job: Job, variables: Variables, rank: int, *, races: bool = Fals
     if job.is_scaled:
         task = task._replace(penalty=ScalePenalty.create(job.penalty.l2, feed.steps.size))
     if job.diagnose or rule.has_damping:
-        task = task._replace(probe=TimingProbe.create(variables.running, variables.version))
+        task = task._replace(probe=timing_probe(job, variables, [rank]))
     if optimizer:
         return task._replace(writes=OptimizerWrites.create(optimizer, job.dtype))
     if races and access.atomic:
@@ -167,6 +168,16 @@ def sample_task(job: Job, variables: Variables, rank: int, *, races: bool = Fals
     if job.diagnose and feed.is_shared:
         return task._replace(writes=CountedWrites(np.zeros(2, np.int64)))
     return task
+
+
+def timing_probe(job: Job, variables: Variables, ranks: list[int]) -> TimingProbe:
+    """For the processes with these ranks."""
+    tracer: Tracer | NoTracer = NoTracer()
+    if job.trace:
+        window = window_of(job.positions(job.samples), job.positions(job.rows), job.workers)
+        unscaled = job.penalty.unpenalised if job.is_scaled else job.size
+        tracer = Tracer.create(window, variables.version, ranks, job.traces_paths, unscaled)
+    return TimingProbe.create(variables.running, variables.version, tracer)
 
 
 def _compiled_batch(job: Job) -> Unit:

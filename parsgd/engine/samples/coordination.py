@@ -77,7 +77,7 @@ class Barrier(NamedTuple):
                 store_release(words, LINE, generation + 1)
             else:
                 tries = probe.wait(FOR_BARRIER, tries, words, LINE, NOTHING, generation + 1)
-        probe.waited(since)
+        probe.waited(since, FOR_BARRIER)
 
 
 @methods

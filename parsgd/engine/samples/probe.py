@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from parsgd.engine.samples.tracer import NoTracer, Tracer
 from parsgd.kernels.compiler import Array, Index, methods
 from parsgd.kernels.intrinsics import fetch_add, load_acquire, nanoseconds, yield_core
 from parsgd.kernels.locks import back_off
+from parsgd.tracing.spans import MERGE, NO_UPDATE, Notes
 
 STALENESS_BINS = 1 << 16  # the last bin also counts every larger staleness
 WAITING, MERGING, STALENESS_SUM = 0, 1, 2
@@ -57,11 +59,24 @@ class Probe:
     def now(self) -> Index:
         return 0
 
-    def waited(self, since: Index) -> None:
+    def waited(self, since: Index, reason: int) -> None:
         pass
 
     def merged(self, since: Index) -> None:
         pass
+
+    def begin(self) -> Index:
+        """The time, if a trace wants what begins now."""
+        return 0
+
+    def did(self, detail: int, since: Index, update: Index) -> None:
+        """`since` is what `begin` gave."""
+
+    def moved(self, w: Array, scratch: Array) -> None:
+        """The worker has written its update."""
+
+    def take_notes(self) -> Notes | None:
+        return None
 
     def stamp(self) -> Index:
         return 0
@@ -76,6 +91,10 @@ class Staleness(Probe):
     version: Array  # the number of updates applied so far, shared by all workers
     histogram: Array
     totals: Array
+    tracer: Tracer | NoTracer
+
+    def take_notes(self) -> Notes | None:
+        return self.tracer.take_notes()
 
     def stamp(self) -> Index:
         return load_acquire(self.version, 0)
@@ -101,19 +120,35 @@ class _ProbeFields(NamedTuple):
     version: Array
     histogram: Array
     totals: Array
+    tracer: Tracer | NoTracer
 
 
 @methods
 class TimingProbe(_ProbeFields, Staleness):
     @classmethod
-    def create(cls, running: Array, version: Array) -> "TimingProbe":
-        return cls(running, version, np.zeros(STALENESS_BINS, np.int64), np.zeros(3, np.int64))
+    def create(cls, running: Array, version: Array, tracer: Tracer | NoTracer) -> "TimingProbe":
+        histogram, totals = np.zeros(STALENESS_BINS, np.int64), np.zeros(3, np.int64)
+        return cls(running, version, histogram, totals, tracer)
 
     def now(self) -> Index:
         return nanoseconds()
 
-    def waited(self, since: Index) -> None:
-        self.totals[WAITING] += nanoseconds() - since
+    def waited(self, since: Index, reason: int) -> None:
+        now = nanoseconds()
+        self.totals[WAITING] += now - since
+        self.tracer.note(0, reason, since / 1e9, now / 1e9, NO_UPDATE)
 
     def merged(self, since: Index) -> None:
-        self.totals[MERGING] += nanoseconds() - since
+        now = nanoseconds()
+        self.totals[MERGING] += now - since
+        self.tracer.note(0, MERGE, since / 1e9, now / 1e9, NO_UPDATE)
+
+    def begin(self) -> Index:
+        return nanoseconds() if self.tracer.is_open() else 0
+
+    def did(self, detail: int, since: Index, update: Index) -> None:
+        if since:
+            self.tracer.note(0, detail, since / 1e9, nanoseconds() / 1e9, update)
+
+    def moved(self, w: Array, scratch: Array) -> None:
+        self.tracer.note_weights(0, w, scratch)

@@ -20,6 +20,7 @@ from parsgd.kernels.sampling import Sampler, draw_rows
 from parsgd.problem.compiled.coordinates import Coordinates
 from parsgd.problem.compiled.objective import Objective
 from parsgd.rules import Rule
+from parsgd.tracing.spans import READ, WRITE
 
 BLOCK = 1024  # rows claimed at a time, so that workers rarely touch the shared counter
 NEXT, LIMIT = 0, 1
@@ -157,10 +158,12 @@ class Task(NamedTuple):
             _refresh_late_steps(self.feed, self.penalty, k, self.workers)
         position, step = self.position(k), self.feed.steps[u64(k)]
         visit = Visit(self.row(k), position, step, self.probe.stamp())
+        since = self.probe.begin()
         self.unit.draw(self, visit.row, position, scratch)
         self.unit.read(self, visit, k, scratch)
         if self.delay:
             burn(self.delay)
+        self.probe.did(READ, since, position)
         return visit
 
     def weights_of(self, k: Index, listed: Coordinates) -> Index:
@@ -171,10 +174,13 @@ class Task(NamedTuple):
 
     def write_from(self, visit: Visit, scratch: Array) -> None:
         """Like `write`, for an update that `read_into` left in `scratch`."""
+        since = self.probe.begin()
         writer = self.writer(visit, visit.position, scratch)
         self.unit.show(self, writer.state, visit.row, scratch)
         self.unit.before_update(self.w, visit.step)
         self.unit.write(self.objective, writer, self.w, visit.row, scratch)
+        self.probe.did(WRITE, since, visit.position)
+        self.probe.moved(self.w, scratch)
         self.probe.commit(visit.stamp)
 
     def state_at(self, visit: Visit, number: Index) -> State:

@@ -103,6 +103,6 @@ def of_diagnosis(run: Record) -> dict[str, float]:
     parts = ("computing", "waiting", "merging")
     return {
         "mean_staleness": found["mean_staleness"],
-        "lost_writes": found["lost_writes"],
+        **({} if found["lost_writes"] is None else {"lost_writes": found["lost_writes"]}),
         **{part: float(np.mean(found[part][:workers])) / seconds for part in parts},
     }

@@ -87,6 +87,12 @@ class Study:
     def _settings(self, k: int) -> Record:
         return next((run["settings"] for run in self.runs_of(k) if "settings" in run), {})
 
+    @property
+    def machine_name(self) -> str | None:
+        """That of the simulator's machine, if it had one."""
+        names = (run.get("settings", {}).get("machine") for run in self.runs.values())
+        return next(filter(None, names), None) if self.simulated else None
+
     def options_of(self, k: int) -> Record:
         """Those of the varied options that a configuration got."""
         factors = self.factors[k]

@@ -18,7 +18,9 @@ from parsgd.backends import Backend, Processes, Simulator
 from parsgd.engine.strategy import Strategy
 from parsgd.errors import OptionError, ParsgdWarning
 from parsgd.kernels.compiler import Array
+from parsgd.lab.calibration.memory import Stream
 from parsgd.lab.calibration.probes import Merges, Visits
+from parsgd.machines import Machine
 from parsgd.problem.problem import Problem
 from parsgd.strategies import Sequential
 from parsgd.support import machine
@@ -40,13 +42,18 @@ def calibrate(problem: Problem, backend: Backend = Processes(), **settings: Any)
     """A `Simulator` with this machine's costs, from some seconds of real runs.
 
     It measures the cost of a row, and the latency and bandwidth of merges on `backend`. On
-    `Processes` with two or more cores, it also measures contention. `settings` go to the simulator
+    `Processes` with two or more cores, it also measures contention and the memory's bandwidth. The
+    simulator's `machine` then holds all of those, and can be saved. `settings` go to the simulator
     as they are. Giving `latency` or `bandwidth` describes a network, and leaves contention out.
     """
     if not isinstance(problem, Problem):
         raise OptionError(f"calibrate needs a parsgd.Problem, not a {type(problem).__name__}")
     if not isinstance(backend, Backend) or backend.simulated:
         raise OptionError("calibration needs a real back end")
+    if "machine" in settings:
+        raise OptionError(
+            "calibrate measures this machine; for another, use Simulator(machine=...)"
+        )
     Simulator(**settings)  # a bad setting should fail before the work
     is_local, is_network = (
         isinstance(backend, Processes),
@@ -55,6 +62,7 @@ def calibrate(problem: Problem, backend: Backend = Processes(), **settings: Any)
     has_contention = is_local and machine.usable_cores() > 1 and not is_network
     probes = _contention_probes() if has_contention else {}
     measures = _row_measures(problem, backend) | _merge_measures(problem, backend)
+    measures |= _memory_measures() if has_contention else {}
     load = LoadMeter()
     times = _until_steady(measures | _contention_measures(probes, backend), backend)
     if taken := load.cores_taken(2) if is_local else 0:
@@ -68,9 +76,42 @@ def calibrate(problem: Problem, backend: Backend = Processes(), **settings: Any)
     if probes:
         costs |= _contention(probes, times)
         costs["merge_seconds"] = problem.risk.dtype.itemsize / costs["bandwidth"]
-        settings = {"cache_bytes": machine.private_cache_bytes()} | settings
-    rounded = {name: [float(f"{x:.3g}") for x in rounds] for name, rounds in costs.items()}
+        own = _machine(problem, costs, times)
+        settings = {"cache_bytes": own.cache_bytes, "machine": own} | settings
+    rounded = {name: list(map(_rounded, rounds)) for name, rounds in costs.items()}
     return Simulator.from_measurements(rounded, **settings | {"was_busy": bool(taken)})
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")
+
+
+def _machine(problem: Problem, costs: Costs, times: Times) -> Machine:
+    """It has a core for every worker, in groups that are each like this machine."""
+    typical = {name: _rounded(np.median(rounds)) for name, rounds in (times | costs).items()}
+    row, batch = typical["read_seconds"] + typical["write_seconds"], problem.risk.usual_batch
+    epochs = min(1, batch / problem.rows)
+    usual = _seconds_per_row(problem, Sequential(batch), 1, Simulator(), epochs=epochs, step=1e-9)
+    return Machine(
+        name=f"calibrated {machine.describe_machine()['processor']}",
+        cores=None,
+        latency=max(typical["miss_seconds"], 1e-9),
+        core_bandwidth=typical["one core"],
+        memory_bandwidth=typical["all cores"],
+        memory_cores=machine.default_cores(),
+        cache_bytes=machine.private_cache_bytes(),
+        line_seconds=typical["line_seconds"],
+        handoff=typical["handoff"],
+        message_latency=typical["latency"],
+        message_bandwidth=typical["bandwidth"],
+        row_factor=_rounded(row / usual),
+        write_share=_rounded(min(0.99, typical["write_seconds"] / row)),
+    )
+
+
+def _memory_measures() -> Measures:
+    stream = Stream(cores := machine.default_cores())
+    return {"one core": partial(stream.bandwidth, 1), "all cores": partial(stream.bandwidth, cores)}
 
 
 def _seconds_per_row(

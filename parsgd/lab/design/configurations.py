@@ -13,10 +13,10 @@ from parsgd.backends import Backend
 from parsgd.engine.strategy import Strategy, to_tune
 from parsgd.errors import OptionError, one_of, real_number, whole_number
 from parsgd.lab.design import specs
-from parsgd.lab.words import workers_in_words
 from parsgd.schedules import Function, Schedule, as_schedule
 from parsgd.storage.records import Record
 from parsgd.support.arguments import Argument
+from parsgd.support.words import workers_in_words
 from parsgd.training.code_identity import code_identity
 from parsgd.training.launch import check_strategy, count_workers
 from parsgd.training.options import SWEPT, Options, plain_epochs

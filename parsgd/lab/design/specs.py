@@ -82,9 +82,8 @@ def parse_all(kind: str, text: object) -> list[Any]:
         key = one_of(f"option of {name}", key.replace("-", "_").lower(), fields)
         if key in choices:
             raise OptionError(f"{key} is given twice in {text!r}")
-        choices[key] = (
-            [_value(key, value.strip()) for value in values.split("/")] if equals else [True]
-        )
+        texts = [values] if key == "machine" else values.split("/")  # that may be a path
+        choices[key] = [_value(key, each.strip()) for each in texts] if equals else [True]
     if missing := [key for key in needed if key not in choices]:
         example = ",".join(f"{key}={_EXAMPLES.get(key, 0.1)}" for key in needed)
         raise OptionError(f"{name} needs {missing[0]}, as in {name}:{example}")

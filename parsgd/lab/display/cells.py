@@ -11,8 +11,8 @@ from parsgd.lab.analysis.intervals import coverage
 from parsgd.lab.analysis.speedups import RATIOS, is_in_doubt, is_unsettled, with_interval
 from parsgd.lab.analysis.study import Study
 from parsgd.lab.display.formats import TextTable
-from parsgd.lab.words import OVERSUBSCRIBED, duration, one_line, option_in_words
 from parsgd.storage.metric_names import metrics_among, title
+from parsgd.support.words import OVERSUBSCRIBED, duration, one_line, option_in_words
 
 Show = Callable[[float], str]
 

@@ -10,7 +10,7 @@ from parsgd.lab.analysis.intervals import CLOSE, MARGIN, Ratio, coverage
 from parsgd.lab.analysis.reference import EARLY, NOISY
 from parsgd.lab.analysis.speedups import baselines, gain
 from parsgd.lab.analysis.study import Study
-from parsgd.lab.words import duration, one_line, workers_in_words
+from parsgd.support.words import duration, one_line, workers_in_words
 
 _SUPPORTED_WORKERS = 56  # the most at which the simulator has been held against a real machine
 _REMEDIES = {
@@ -60,7 +60,14 @@ def _names(study: Study, *numbers: int) -> str:
 def _simulation(study: Study) -> Iterator[str]:
     if not study.simulated:
         return
-    yield "All times are simulated."
+    yield (
+        "All times are simulated."
+        if not study.machine_name
+        else (
+            f"All times are simulated, on {study.machine_name}. The manual's page on the "
+            "simulator gives its error."
+        )
+    )
     if not any(run.get("settings", {}).get("contention") for run in study.runs.values()):
         yield "The simulator was free of contention, so its speeds are upper bounds."
     elif study.table["workers"].max() > _SUPPORTED_WORKERS:

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from parsgd.lab.display.latex import escape_latex
-from parsgd.lab.words import one_line
+from parsgd.support.words import one_line
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -17,10 +16,14 @@ from parsgd.lab.analysis.study import HasStudy, Study
 from parsgd.lab.display.cells import readable
 from parsgd.lab.display.findings import findings
 from parsgd.lab.display.formats import html_list
-from parsgd.lab.plots.styles import finish, plain
+from parsgd.lab.plots.diagnostics import with_timelines
+from parsgd.lab.plots.styles import finish
 from parsgd.storage import ownership, reports
 from parsgd.storage.metric_names import main_metric
+from parsgd.support.drawing import plain
+from parsgd.training.result import Result
 
+_SIZE = 8.5, 4.2  # of a figure, in inches
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -47,7 +50,8 @@ img {{ width: 56rem; max-width: 100% }} figcaption, small {{ color: #555 }}
 <div class="scroll">{table}</div>
 <p><small>Throughput, progress per sample and speed-up in time to the target are multiples of
 Sequential's.
-The clock leaves out loading, compiling, starting workers and evaluating.</small></p>
+The clock leaves out loading, compiling, starting workers and evaluating. It counts any preparation
+that only one strategy needs.</small></p>
 <h2>Figures</h2>
 {figures}
 <p><small>{machine}</small></p>
@@ -80,6 +84,12 @@ def _figures(study: Study) -> Iterator[tuple[str, str, Callable[[HasStudy, Axes]
     if "waiting" in table:
         yield "staleness", "Staleness, from a separate run with diagnostics.", plots.staleness
         yield "breakdown", "Where the time goes, from the same run.", plots.breakdown
+    traced = table.loc[with_timelines(study)]
+    if workers:
+        traced = traced[traced["workers"] == traced.groupby("strategy")["workers"].transform("max")]
+    for row in table.index.get_indexer(traced.index).tolist():
+        caption = f"A timeline of {table['strategy'].iloc[row]}, from the same run."
+        yield f"{reports.TIMELINE}-{row}", caption, partial(plots.timeline, row=row)
     if "step_scale" in table or "step" in study.varied:
         yield "steps", "Sensitivity to the step. A cross diverged.", plots.steps
 
@@ -90,16 +100,18 @@ def _describe(study: Study) -> str:
     spread = (
         f"medians of {seeds} seeds, with {coverage(seeds)}% intervals" if seeds > 1 else "one seed"
     )
-    return f"{problem['name'][:40]}, {problem['rows']:,} rows; {spread}"
+    machine = f"; simulated on {study.machine_name}" if study.machine_name else ""
+    return f"{problem['name'][:40]}, {problem['rows']:,} rows; {spread}{machine}"
 
 
 def write_report(results: HasStudy, folder: Path, suffix: str) -> list[Path]:
     """Write each figure as a file, then report.html, and return their paths in that order."""
     study, contents, embedded = results.study, {}, []
     for name, caption, plot in _figures(study):
-        figure = Figure(figsize=(8.5, 4.2), layout="constrained")
+        figure = Figure(figsize=_SIZE, layout="constrained")
         ax = plot(results, figure.subplots())
-        ax.set_title(plain(_describe(study)), fontsize=9, loc="left")
+        if not ax.get_title("left"):
+            ax.set_title(plain(_describe(study)), fontsize=9, loc="left")
         images = {form: io.BytesIO() for form in {"png", suffix}}
         for form, image in images.items():
             figure.savefig(image, format=form, dpi=150)
@@ -129,14 +141,23 @@ def write_report(results: HasStudy, folder: Path, suffix: str) -> list[Path]:
     return ownership.write_reports(folder, contents | {reports.PAGE: page.encode()})
 
 
-def write_run_curve(history: pd.DataFrame, title: str, simulated: bool, path: Path) -> Path:
-    """Draw the objective of a single run against its time."""
-    figure = Figure(figsize=(6, 4), layout="constrained")
-    ax = figure.subplots()
-    ax.plot("seconds", "objective", ".-", data=history, color="black")
-    ax.set_title(plain(title), fontsize=10)
-    finish(ax, "simulated seconds" if simulated else "seconds", "objective", legend=False)
-    image = io.BytesIO()
-    figure.savefig(image, format=path.suffix[1:], dpi=150)
-    ownership.write_reports(path.parent, {path.name: image.getvalue()})
-    return path
+def write_run_figures(result: Result, folder: Path, suffix: str) -> list[Path]:
+    """Draw the objective of a single run against its time, and its trace if it has one."""
+    plots: dict[str, Callable[[Axes], Axes]] = {reports.CURVE: partial(_run_curve, result)}
+    if result.traced:
+        plots[reports.TIMELINE] = partial(result.plot, "timeline")
+    if result.traced and result.traced.landscape:
+        plots["path"] = partial(result.plot, "path")
+    contents = {}
+    for name, plot in plots.items():
+        plot((figure := Figure(figsize=_SIZE, layout="constrained")).subplots())
+        figure.savefig(image := io.BytesIO(), format=suffix, dpi=150)
+        contents[f"{name}.{suffix}"] = image.getvalue()
+    return ownership.write_reports(folder, contents)
+
+
+def _run_curve(result: Result, ax: Axes) -> Axes:
+    ax.plot("seconds", "objective", ".-", data=result.history, color="black")
+    ax.set_title(plain(result.strategy), fontsize=10)
+    clock = "simulated seconds" if result.simulated else "seconds"
+    return finish(ax, clock, "objective", legend=False)

@@ -1,7 +1,7 @@
 """Plots of a study. Each takes `Results` and optional Matplotlib axes, and returns the axes."""
 
 from parsgd.lab.plots.curves import convergence, test_metric
-from parsgd.lab.plots.diagnostics import breakdown, staleness
+from parsgd.lab.plots.diagnostics import breakdown, staleness, timeline
 from parsgd.lab.plots.styles import colour
 from parsgd.lab.plots.sweeps import speedup, steps, sweep, throughput
 
@@ -15,4 +15,5 @@ __all__ = [
     "sweep",
     "test_metric",
     "throughput",
+    "timeline",
 ]

@@ -11,9 +11,10 @@ from parsgd.lab.analysis.intervals import interval_rank
 from parsgd.lab.analysis.reference import SUCCESSFUL
 from parsgd.lab.analysis.study import HasStudy, Study
 from parsgd.lab.plots.labels import LOGARITHMIC, axis_title, default_metric, legend_label
-from parsgd.lab.plots.styles import axes_or_new, finish, line_styles
+from parsgd.lab.plots.styles import finish, line_styles
 from parsgd.storage.metric_names import main_metric
 from parsgd.storage.records import Record
+from parsgd.support.drawing import axes_or_new
 
 _COMMUNICATION = ("bytes", "rounds")
 

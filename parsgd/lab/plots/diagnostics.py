@@ -4,10 +4,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from parsgd.errors import OptionError
+from parsgd.errors import OptionError, whole_number
 from parsgd.lab.analysis.study import HasStudy, Study
 from parsgd.lab.plots.labels import legend_label
-from parsgd.lab.plots.styles import Style, axes_or_new, finish, line_styles
+from parsgd.lab.plots.styles import Style, finish, line_styles
+from parsgd.support.drawing import axes_or_new
+from parsgd.tracing import timeline as lanes
+from parsgd.tracing.trace import Trace
 
 
 def _diagnosed(study: Study) -> pd.DataFrame:
@@ -54,3 +57,23 @@ def breakdown(results: HasStudy, ax: Axes | None = None, legend: bool = True) ->
     ax.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5))
     clock = "simulated time" if study.simulated else "time"
     return finish(ax, f"share of the workers' {clock}", "", legend)
+
+
+def with_timelines(study: Study) -> list[int]:
+    """The configurations that have one. Those of studies in format 3 or before do not."""
+    runs = {k: study.diagnosis_of(k) or {} for k in study.table.index}
+    return [k for k, run in runs.items() if run.get("timeline", {}).get("start")]
+
+
+def timeline(results: HasStudy, ax: Axes | None = None, row: int = -1, legend: bool = True) -> Axes:
+    """A few rounds or updates of the configuration in this `row` of the table."""
+    study, rows = results.study, len(results.study.table)
+    k = study.table.index[whole_number("row", row, -rows, rows - 1)]
+    if k not in with_timelines(study):
+        raise OptionError("this plot needs a configuration that has run with diagnose=True")
+    run = study.runs[study.entries[k]["diagnosis"]]
+    trace = Trace.from_excerpt(run["timeline"], run["workers"], study.simulated)
+    start, end = run["timeline"]["view"]
+    ax = lanes.timeline(trace, ax, start, end, legend=legend)
+    ax.set_title(legend_label(study, k), fontsize=9, loc="left")
+    return ax

@@ -1,9 +1,9 @@
 """The words on axes and in legends."""
 
 from parsgd.lab.analysis.study import Study
-from parsgd.lab.plots.styles import plain
-from parsgd.lab.words import option_in_words
 from parsgd.storage import metric_names
+from parsgd.support.drawing import plain
+from parsgd.support.words import option_in_words
 
 _TITLES = {
     "gap": "relative gap to the optimum",

@@ -11,7 +11,8 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from matplotlib.typing import LineStyleType
 
 from parsgd.lab.analysis.study import Study
-from parsgd.lab.words import OVERSUBSCRIBED, one_line
+from parsgd.support.drawing import LEGEND_BESIDE
+from parsgd.support.words import OVERSUBSCRIBED
 
 Style = dict[str, Any]  # keywords for Matplotlib
 
@@ -59,20 +60,6 @@ def line_styles(study: Study, numbers: Iterable[int]) -> dict[int, Style]:
     return found
 
 
-def plain(text: str) -> str:
-    """Text that Matplotlib neither reads as mathematics nor hides from the legend."""
-    text = one_line(text).replace("$", r"\$")
-    return " " + text if text.startswith("_") else text
-
-
-def axes_or_new(ax: Axes | None) -> Axes:
-    if ax is None:
-        import matplotlib.pyplot as plt
-
-        ax = plt.subplots(figsize=(8, 4), layout="constrained")[1]
-    return ax
-
-
 def _label_log_ticks(axis: Axis) -> None:
     """Relabel a short logarithmic axis, on which Matplotlib's own labels would overlap."""
     low, high = sorted(axis.get_view_interval())
@@ -95,6 +82,5 @@ def finish(ax: Axes, x: str, y: str, legend: bool = True) -> Axes:
         ax.plot([], [], " ", label=OVERSUBSCRIBED)
     count = len(ax.get_legend_handles_labels()[0])
     if legend and count:
-        place: Style = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "ncols": -(-count // 22)}
-        ax.legend(frameon=False, fontsize=8, handlelength=3, **place)
+        ax.legend(handlelength=3, ncols=-(-count // 22), **LEGEND_BESIDE)
     return ax

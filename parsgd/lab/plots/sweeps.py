@@ -12,8 +12,9 @@ from parsgd.lab.analysis.reference import SUCCESSFUL
 from parsgd.lab.analysis.speedups import RATIOS, is_in_doubt, is_unsettled
 from parsgd.lab.analysis.study import HasStudy, Study
 from parsgd.lab.plots.labels import LOGARITHMIC, axis_title, default_metric, legend_label
-from parsgd.lab.plots.styles import Style, axes_or_new, finish, line_styles
+from parsgd.lab.plots.styles import Style, finish, line_styles
 from parsgd.storage.records import Record
+from parsgd.support.drawing import axes_or_new
 
 _RING: Style = {
     "linestyle": "",

@@ -10,6 +10,7 @@ from parsgd.backends import Backend, Simulator
 from parsgd.lab.analysis.reference import UNMEASURED
 from parsgd.lab.design.configurations import Configuration
 from parsgd.lab.running import study_folder
+from parsgd.machines import Machine
 from parsgd.problem.problem import Problem
 from parsgd.storage import ownership, study_format
 from parsgd.storage.records import Record, to_json
@@ -83,14 +84,17 @@ def with_kept_calibration(backend: Backend, problem: Problem, folder: Path) -> B
     if not isinstance(backend, Simulator) or not (names := backend.measured_costs()):
         return backend
     fields = {field.name: getattr(backend, field.name) for field in dataclasses.fields(backend)}
-    measured = *names, "measurements", "was_busy"
+    measured = *names, "measurements", "was_busy", "machine"
     given = {name: x for name, x in fields.items() if name not in measured}
-    key = _digest(problem.fingerprint, machine.describe_machine(), given)
+    own = backend.machine and dataclasses.asdict(backend.machine)
+    layout = own and [own[name] for name in own if name == "name" or name.endswith("cores")]
+    key = _digest(problem.fingerprint, machine.describe_machine(), given, layout)
     if (kept := study_format.read_calibration(folder, key)) is None:
         if not backend.was_busy:  # its user is told to repeat it, and must then get the new one
-            study_format.write_calibration(folder, key, dict(backend.measurements))
+            study_format.write_calibration(folder, key, dict(backend.measurements), own)
         return backend
-    if (earlier := Simulator.from_measurements(kept, **given)) != backend:
+    given["machine"] = own and Machine(**kept["machine"])
+    if (earlier := Simulator.from_measurements(kept["measurements"], **given)) != backend:
         tell([f"the study goes on with the calibration in {folder}; a new folder takes a new one"])
     return earlier
 

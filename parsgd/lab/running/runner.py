@@ -78,7 +78,7 @@ class Runner:
         if not budget.is_timed and not budget.can_converge:
             options["epochs"] = budget.budget
         try:
-            result = self._train(problem, chosen, options | {"diagnose": role == "diagnosis"})
+            result = self._train(problem, chosen, options | {"trace": role == "diagnosis"})
             is_short = result.status in SUCCESSFUL and 0 < result.seconds < self._min_seconds
             repeats = self._repeat(problem, chosen, options) if role == "timed" and is_short else []
         except Exception as error:  # a failure becomes a row of the table, and the sweep goes on
@@ -86,6 +86,8 @@ class Runner:
             return {"status": status, "message": str(error), "history": {}}
         history = {name: [point[name] for point in result.points] for name in result.points[0]}
         record = result.summary() | {"history": history}
+        if result.traced:
+            record["timeline"] = result.traced.excerpt()
         if repeats:
             throughput = float(np.median([repeat.throughput for repeat in repeats]))
             history["seconds"] = [t * result.throughput / throughput for t in history["seconds"]]

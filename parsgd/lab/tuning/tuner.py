@@ -28,11 +28,13 @@ def tune_all(
     on_validation: bool,
 ) -> list[Configuration]:
     """The configurations with their best settings, which are also noted in the study's entries."""
-    is_free = isinstance(runner.backend, Simulator) and not runner.backend.latency
+    is_free = isinstance(backend := runner.backend, Simulator) and not (
+        backend.latency or (backend.latency is None and backend.machine)
+    )
     if is_free and any(to_tune(c.strategy) for c in configurations):
         runner.warn(
             "this simulator has no latency, so a short period or a small batch costs nothing, "
-            "and tuning them flatters the result; use parsgd.calibrate, or give a latency"
+            "and tuning them flatters the result; give it a machine or a latency"
         )
     seeds, budget = (
         _seeds_apart_from(final_seeds),

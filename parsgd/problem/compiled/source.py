@@ -36,6 +36,11 @@ class CompiledRows(GradientSource):
     def intercept(self) -> bool:
         return self.objective.data.intercept
 
+    @property
+    def data_bytes(self) -> int:
+        objective = self.objective
+        return sum(x.nbytes for x in (*objective.data.X, objective.y, objective.sample_weight))
+
     @functools.cached_property
     def layout(self) -> Layout:
         return self.model.parameter_layout(self.objective.data)

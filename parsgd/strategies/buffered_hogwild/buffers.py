@@ -5,7 +5,7 @@ half as often as the previous one, so that every weight is written about the sam
 between merges.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from parsgd.kernels.compiler import Array, Index, Real, inline, kernel, u64
 from parsgd.kernels.intrinsics import like, prefetch_for_write
 from parsgd.kernels.locks import LINE, Lock, Timekeeper, Zeros
 from parsgd.kernels.memory import whole_blocks, zero_heads
-from parsgd.steps.buffering import stable_share
 
 # A merge of one weight costs about as much as one write of it, so this sets the overhead.
 _WRITES_PER_MERGE = 16
@@ -39,28 +38,27 @@ class Tiers(NamedTuple):
     has_l1: bool = False
 
 
-def plan_tiers(facts: Facts, period: int, curvature: Array) -> Tiers:
-    """Divide the weights into tiers. `curvature` is the objective's, along each weight."""
+def tier_ends(facts: Facts, period: int) -> Array:
+    """Divide the hot weights into tiers."""
     counts, rows, workers, dtype = facts.counts, facts.rows, facts.workers, facts.dtype
-    most = np.maximum.accumulate(counts[::-1])[::-1]  # in case they are not sorted
-    ends, every = list[Any](), period
-    while not ends or every <= rows / (4 * workers):
-        ends.append(np.count_nonzero(most >= _WRITES_PER_MERGE * rows / every / np.sqrt(2)))
-        every *= 2
+    intervals = [period]  # the rows between two merges of each tier
+    while 2 * intervals[-1] <= rows / (4 * workers):
+        intervals.append(2 * intervals[-1])
+    least = np.ceil(_WRITES_PER_MERGE * rows / np.array(intervals) / np.sqrt(2)).astype(np.int64)
+    used = np.flatnonzero(counts >= int(least[-1]))  # they may not be sorted
+    ends = [int(used[counts[used] >= each].max(initial=-1)) + 1 for each in least]
     # Rarer weights stay shared, from the next block on.
     hot = min(counts.size, whole_blocks(ends[-1], dtype))
     # If there are so few of them that they stay in the caches, each write would take a line from
     # another core. Then they are cheaper to merge with the last tier.
-    merged_per_epoch = counts.size * rows / (every / 2)
+    merged_per_epoch = counts.size * rows / intervals[-1]
     if (
         hot
         and counts.size <= _CACHED_WEIGHTS
         and merged_per_epoch * _WRITES_PER_MERGE < counts.sum()
     ):
         hot = counts.size
-    ends = [min(hot, -(-end // 16) * 16) for end in ends[:-1]] + [hot]
-    inverse_curvature = 1 / curvature[:hot]
-    return Tiers(np.array(ends), period, inverse_curvature.astype(dtype), stable_share(workers))
+    return np.array([min(hot, -(-end // 16) * 16) for end in ends[:-1]] + [hot])
 
 
 class Buffers(NamedTuple):

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from parsgd.engine.facts import Facts
 from parsgd.engine.job import Job, Variables
 from parsgd.engine.samples.strategy import Shared
 from parsgd.engine.samples.task import Task
@@ -13,25 +12,37 @@ from parsgd.kernels.compiler import Array
 from parsgd.kernels.locks import Zeros
 from parsgd.kernels.memory import overlay, zero_heads
 from parsgd.kernels.reduction import mean_squared_spread
-from parsgd.strategies.buffered_hogwild.buffers import Buffers, add_pending, plan_tiers
+from parsgd.steps.buffering import stable_share
+from parsgd.strategies.buffered_hogwild.buffers import Buffers, Tiers, add_pending, tier_ends
+
+_PASSES = 60  # over the hot weights, which a simulator charges for finding the tiers
 
 
-def count_hot_weights(facts: Facts, period: int) -> int:
-    tiers = plan_tiers(facts, period, np.ones(facts.size))
-    return tiers.inverse_curvature.size
+def _plan_tiers(job: Job) -> Tiers:
+    hot, period, curvature = (
+        job.plan.private_weights,
+        job.settings["period"],
+        job.settings["curvature"],
+    )
+    if job.rule.slots and not job.rule.remembers_rows:
+        curvature = 1e30  # such a rule sets its own step, so assume the worst
+    by_weight = np.maximum(job.counts[:hot], 1) / job.rows * curvature + job.penalty_curvature(hot)
+    return Tiers(
+        ends=tier_ends(job, period),
+        period=period,
+        inverse_curvature=(1 / by_weight).astype(job.dtype),
+        floor=stable_share(job.workers),
+        scaled_l2=float(job.penalty.l2) if job.is_scaled else 0.0,
+        unpenalised=job.penalty.unpenalised,
+        has_l1=job.penalty.l1 > 0,
+    )
 
 
 class PrivateCopies(Shared):
     def __init__(self, job: Job, variables: Variables, zeros: Zeros) -> None:
-        rule, curvature = job.rule, job.settings["curvature"]
-        if rule.slots and not rule.remembers_rows:
-            curvature = 1e30  # such a rule sets its own step, so assume the worst
-        by_weight = np.maximum(job.counts, 1) / job.rows * curvature + job.penalty_curvature()
-        tiers = plan_tiers(job, job.settings["period"], by_weight)._replace(
-            scaled_l2=float(job.penalty.l2) if job.is_scaled else 0.0,
-            unpenalised=job.penalty.unpenalised,
-            has_l1=job.penalty.l1 > 0,
-        )
+        rule = job.rule
+        with job.preparation.timed(numbers=2 * job.size + _PASSES * job.plan.private_weights):
+            tiers = _plan_tiers(job)
         exact = variables.slots if rule.remembers_rows and rule.slots else ()
         self._hot = job.plan.private_weights
         self._buffers = Buffers.create(tiers, (variables.w, *exact), job.workers, zeros)

@@ -16,8 +16,9 @@ from parsgd.strategies.buffered_hogwild.buffers import (
     STEPS,
     Buffers,
     merge_tiers,
+    tier_ends,
 )
-from parsgd.strategies.buffered_hogwild.private_copies import PrivateCopies, count_hot_weights
+from parsgd.strategies.buffered_hogwild.private_copies import PrivateCopies
 from parsgd.support.arguments import argument, whole_or
 
 
@@ -80,7 +81,7 @@ class BufferedHogwild(SampleStrategy):
                 access=Access(scalable=True, uses_row_numbers=False),
             )
         period = periods.chosen(self.period, buffering.automatic_period(facts))
-        hot = count_hot_weights(facts, period)
+        hot = int(tier_ends(facts, period)[-1])
         joint = buffering.joint_curvature(facts, curvature)
         settings = {"period": period, "hot_weights": hot, "curvature": joint}
         if not hot:  # then this is plain Hogwild
