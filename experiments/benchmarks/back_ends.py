@@ -1,6 +1,5 @@
 """The simulator and MPI, held against real processes."""
 
-import dataclasses
 import json
 import shutil
 import subprocess
@@ -65,44 +64,6 @@ def simulator(bench: Bench) -> Table:
         table.append([name, *map(spread, np.transpose(errors))])
     cells = len(GENERATED) * len(strategies)
     return [*table, [f"Within 1.5×: {close} of {cells}", *[""] * len(strategies)]]
-
-
-# Hogwild's speed-up on 56 threads, by Ma, Rusu and Torres (2019): rows, features, values in a row.
-PUBLISHED = {
-    "covtype": ((581_012, 54, 54), 0.60),
-    "w8a": ((64_700, 300, 12), 2.54),
-    "real-sim": ((72_309, 20_958, 51), 3.09),
-    "rcv1": ((677_399, 47_236, 73), 4.86),
-    "news20": ((19_996, 1_355_191, 455), 6.09),
-}
-
-
-def many_cores(bench: Bench) -> Table:
-    table = [
-        ["Data", "Published", "Simulated, one socket", "Two sockets", "Two sockets over published"]
-    ]
-    for name, ((rows, features, per_row), published) in PUBLISHED.items():
-        rows = min(rows, 200_000)  # more rows change no cost
-        if name == "w8a" and bench.path(name):
-            X, y = bench.arrays(name)
-        elif per_row == features:
-            X, y = parsgd.make_dense(rows, features, task="classification")
-        else:
-            X, y = parsgd.make_sparse(rows, features, per_row)
-        problem = parsgd.Problem(X, y, "logistic", intercept=False)
-        one_socket = parsgd.calibrate(problem)
-        options = {"seeds": 5, "epochs": min(1, 20_000 / rows), "checkpoints": 1, "step": "auto"}
-        found = []
-        for machine in one_socket, dataclasses.replace(one_socket, socket_cores=28):
-            options |= {"backend": machine, "optimum": False}
-            runs = parsgd.compare(
-                problem, [Sequential(), Hogwild()], 56, **dict[str, Any](options)
-            ).runs()
-            rates = runs.pivot(index="seed", columns="workers", values="throughput")
-            found.append(rates[56] / rates[1])
-        cells = (spread(each, digits=1) for each in (*found, found[1] / published))
-        table.append([name, f"{published:.2f}×", *cells])
-    return table
 
 
 def simulator_gaps(bench: Bench) -> Table:

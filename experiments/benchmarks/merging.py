@@ -12,6 +12,7 @@ from experiments.benchmarks.harness import Bench, Table, epoch_seconds, spread
 from parsgd import SAGA, BufferedHogwild, CurvatureMerge, Hogwild, Sequential, Synchronous
 
 TARGET, _MOST_EPOCHS, _SEEDS = 3e-3, 12, 3
+MACHINE = "xeon-gold-6242"  # it has 32 cores
 
 
 def _gap_on(problem: parsgd.Problem) -> Callable[[parsgd.Result], float]:
@@ -50,13 +51,17 @@ def time_to_gap(bench: Bench) -> Table:
     table = [["Data", "Workers", *(f"`{strategy!r}`" for strategy in strategies)]]
     for name in ("text", "skewed"):
         problem = bench.problem(name)
-        machine = parsgd.calibrate(problem)
-        serial = _shortest_run(problem, Sequential(), backend=machine)
-        row = [name, "32, simulated"]
-        for strategy in strategies:
-            found = _shortest_run(problem, strategy, 32, backend=machine)
-            row.append(f"{serial.seconds / found.seconds:.1f}×" if found else "not reached")
-        table.append(row)
+        machines = {
+            MACHINE: parsgd.Simulator(machine=MACHINE),
+            "calibrated": parsgd.calibrate(problem),
+        }
+        for label, machine in machines.items():
+            serial = _shortest_run(problem, Sequential(), backend=machine)
+            row = [name, f"32, simulated, {label}"]
+            for strategy in strategies:
+                found = _shortest_run(problem, strategy, 32, backend=machine)
+                row.append(f"{serial.seconds / found.seconds:.1f}×" if found else "not reached")
+            table.append(row)
         table.append(
             [name, "2, real", *(_two_workers(bench, problem, serial, s) for s in strategies)]
         )
@@ -76,6 +81,30 @@ def _two_workers(
     two = partial(seconds, strategy, 2, found.settings["epochs"])
     times = bench.interleave({"one": one, "two": two})
     return spread(times["one"] / times["two"])
+
+
+def curvature_profile(bench: Bench) -> Table:
+    """Where the time of four epochs on text goes."""
+    problem = bench.problem("text")
+    table = [["Workers", "Time", "Directions", "Rows", "Merges", "Waiting"]]
+    cases: Any = {
+        "2, real": (2, parsgd.Processes()),
+        f"32, simulated, {MACHINE}": (32, parsgd.Simulator(machine=MACHINE)),
+    }
+    for label, (workers, backend) in cases.items():
+        options = {"checkpoints": 1, "backend": backend, "diagnose": True}
+        runs = [
+            parsgd.run(problem, CurvatureMerge(), workers, 4, **options)
+            for _ in range(1 if backend.simulated else 1 + bench.repeats)
+        ]
+        result = sorted(runs, key=lambda each: each.seconds)[len(runs) // 2]
+        found, directions = result.diagnosis, result.resources["preparation_seconds"]
+        assert found is not None
+        computing, merging, waiting = map(np.mean, (found.computing, found.merging, found.waiting))
+        parts = directions, computing - directions, merging, waiting
+        shares = (f"{part / result.seconds:.0%}" for part in parts)
+        table.append([label, f"{1e3 * result.seconds:.3g} ms", *shares])
+    return table
 
 
 def round_cost(bench: Bench) -> Table:

@@ -17,7 +17,7 @@ EPOCHS = 1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 25, 32, 40, 50
 Scorer = Callable[[Any, Any], Any]  # from users and items to scores
 
 
-def _generated() -> Any:
+def generated_pairs() -> Any:
     """Each user prefers one of 20 kinds of item, and both sides have a long tail."""
     rng, count, items = np.random.default_rng(0), 5_000_000, 27_000
     users = (130_000 * rng.random(count) ** 2).astype(int)
@@ -57,7 +57,7 @@ def bpr(bench: Bench) -> Table:
     if not is_installed("implicit"):
         return [*table, ["", "absent", "", ""]]
     own = runpy.run_path(str(bench.generators)) if bench.generators else {}
-    pairs = own.get("interactions", _generated)()
+    pairs = own.get("interactions", generated_pairs)()
     train = pairs[HELD_OUT:]
     auc = _auc_of(train, pairs[:HELD_OUT])
     of_defaults = auc(_implicit(train, 0.01, 0.01, 100))

@@ -64,6 +64,7 @@ def compare(
     tune_on: str = "objective",
     min_seconds: float = 0.1,
     diagnose: bool = False,
+    trace: bool = False,
     backend: Backend = Processes(),  # noqa: B008
     out: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
@@ -90,7 +91,8 @@ def compare(
             computed for linear models.
         tune_on: "objective", or "validation" to judge steps on a split of the training rows.
         min_seconds: A shorter run is repeated until it has been timed for so long.
-        diagnose: Add one run of each configuration with diagnostics. That run is never timed.
+        diagnose, trace: Either adds one run of each configuration, with diagnostics and a
+            timeline. That run is never timed.
         backend: Where the workers run, as for `run`.
         out: A folder in which each run is stored as soon as it ends. Runs that are found there
             are not repeated. A complete study in it stays until this one is complete too.
@@ -113,7 +115,7 @@ def compare(
         ways = [way for text in ways for way in specs.parse_all("shards", text)]
         options["shards"] = [as_shards(way, problem) for way in ways]
     configurations = expand(strategies, workers, arguments, options, backend)
-    seeds, diagnose = seed_list(seeds), flag("diagnose", diagnose)
+    seeds, diagnose = seed_list(seeds), flag("diagnose", diagnose) | flag("trace", trace)
     real_number("target_gap", target_gap, above=0, below=1)
     target_loss = None if target_loss is None else real_number("target_loss", target_loss)
     real_number("min_seconds", min_seconds, least=0)

@@ -78,7 +78,8 @@ class Runner:
         if not budget.is_timed and not budget.can_converge:
             options["epochs"] = budget.budget
         try:
-            result = self._train(problem, chosen, options | {"trace": role == "diagnosis"})
+            watched = dict.fromkeys(("diagnose", "trace"), role == "diagnosis")
+            result = self._train(problem, chosen, options | watched)
             is_short = result.status in SUCCESSFUL and 0 < result.seconds < self._min_seconds
             repeats = self._repeat(problem, chosen, options) if role == "timed" and is_short else []
         except Exception as error:  # a failure becomes a row of the table, and the sweep goes on
