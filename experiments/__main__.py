@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import os
 import subprocess
 import sys
 import time
@@ -100,6 +101,9 @@ def main() -> None:
         conclusion, evidence, picture = answer
         parts += [f"## {number}. {module.__doc__}", f"**{conclusion}**"]
         parts += [f"![{module.__doc__}]({picture})", evidence]
+        if "simulated" in f"{module.__doc__} {evidence}":
+            page = os.path.relpath(RESULTS.parent / "docs" / "simulator.md", setup.folder)
+            parts += [f"See [how far to trust the simulator]({page}#how-far-to-trust-it)."]
         parts += [f"Caution: {warning}." for warning in dict.fromkeys(warnings)]
         print(f"    {conclusion} (after {time.perf_counter() - began:.0f} s)", file=sys.stderr)
     answers.close()

@@ -22,7 +22,7 @@ _FEATURES = {"text": 47_236, "wide": 3_000_000}
 
 
 class Answer(NamedTuple):
-    conclusion: str  # it holds no measured figure, so that two runs can be compared
+    conclusion: str  # it holds no figure from a real clock, so that two runs can be compared
     evidence: str  # the figures, with how sure they are
     picture: str
 

@@ -13,7 +13,7 @@ from experiments.common import Answer, Setup, describe, figure, process_pool
 from parsgd import BufferedHogwild, CurvatureMerge, Hogwild, Locked, Sequential, Synchronous
 
 STRATEGIES = CurvatureMerge(), BufferedHogwild(), Hogwild(), Locked(), Synchronous()
-COUNTS = 2, 8, 32  # no measurement supports the simulator's contention beyond 56 threads
+MACHINE, COUNTS = "xeon-gold-6242", (2, 8, 32)  # it has 32 cores
 TARGET, EPOCHS, SCALES = 0.05, (2, 6), (2, 1, 0.5, 0.25)
 
 
@@ -56,10 +56,10 @@ def _simulate(setup: Setup, machine: Any, strategy: Any) -> tuple[list[Any], lis
 def study(setup: Setup) -> Answer:
     problem, strategies = _problem(setup), [*STRATEGIES, Sequential()]
     simulate = functools.partial(
-        _simulate, Setup(setup.folder, setup.full), parsgd.calibrate(problem)
+        _simulate, Setup(setup.folder, setup.full), parsgd.Simulator(machine=MACHINE)
     )
     found = {}
-    # Once the costs are measured, simulated time does not depend on how busy the machine is.
+    # Simulated time does not depend on how busy the machine is.
     with process_pool(len(strategies)) as pool:
         for strategy, (rows, warned) in zip(
             strategies, pool.map(simulate, strategies), strict=True
@@ -70,26 +70,27 @@ def study(setup: Setup) -> Answer:
     table = pd.DataFrame([serial, *(row for rows in found.values() for row in rows)])
     table.to_csv(setup.folder / "tables" / "simulated.csv", index=False, float_format="%.10g")
     title = (
-        f"Simulated, with costs measured on {setup.cores} cores; {describe(problem)}; medians of "
+        f"Simulated on {MACHINE}; {describe(problem)}; medians of "
         f"{setup.seeds} seeds, with 90% intervals"
     )
     with figure(setup.folder / "simulated.png", title, size=(8, 3.6)) as ax:
         _draw(ax, 1e3 * serial["seconds_to_target"], found)
     lines = [f"| Workers | {' | '.join(map(str, COUNTS))} |", "|---" * (1 + len(COUNTS)) + "|"]
     lines += [f"| {name} | {' | '.join(map(_cell, rows))} |" for name, rows in found.items()]
-    merged, locked = (found[name][-1]["seconds_to_target"] for name in ("CurvatureMerge", "Locked"))
-    gains = serial["seconds_to_target"] / merged > 4
+    gains = {
+        name: serial["seconds_to_target"] / rows[-1]["seconds_to_target"]
+        for name, rows in found.items()
+    }
+    best, *_, worst = sorted(gains, key=gains.__getitem__, reverse=True)
     conclusion = (
-        f"With {COUNTS[-1]} workers, CurvatureMerge needs "
-        f"{'under' if gains else 'over'} a quarter of one worker's time, and Locked "
-        f"{'over' if locked > 2 * merged else 'under'} twice as long as CurvatureMerge."
+        f"With {COUNTS[-1]} workers on {MACHINE}, the speed-up over one worker goes from "
+        f"{gains[worst]:.1f}× for {worst} to {gains[best]:.1f}× for {best}."
     )
     step = "its tuned step" if setup.full else f"the best of {len(SCALES)} steps on another seed"
     note = (
         f'Each cell is the simulated time to a gap of {TARGET}, with any local steps that "auto" '
-        f"chose. Sequential takes {_cell(serial)}. Every configuration has {step}. The intervals "
-        "cover the seeds and the rounds of the calibration, but not the simulator's own error, "
-        "which the manual's page on performance gives."
+        f"chose. Sequential takes {_cell(serial)}. Every configuration has {step}. CurvatureMerge's "
+        "time includes finding its directions. The intervals cover only the seeds."
     )
     return Answer(conclusion, "\n".join([*lines, "", note]), "simulated.png")
 
