@@ -89,8 +89,8 @@ def study(setup: Setup) -> Answer:
     step = "its tuned step" if setup.full else f"the best of {len(SCALES)} steps on another seed"
     note = (
         f'Each cell is the simulated time to a gap of {TARGET}, with any local steps that "auto" '
-        f"chose. Sequential takes {_cell(serial)}. Every configuration has {step}. CurvatureMerge's "
-        "time includes finding its directions. The intervals cover only the seeds."
+        f"chose. Sequential takes {_cell(serial)}. Every configuration has {step}. "
+        "CurvatureMerge's time includes finding its directions. The intervals cover only the seeds."
     )
     return Answer(conclusion, "\n".join([*lines, "", note]), "simulated.png")
 

@@ -1,4 +1,4 @@
-"""Draws the pictures of docs/traces.md. They are simulated, so they are the same on any computer."""
+"""Draws the pictures of docs/traces.md. They are simulated, so any computer gives the same."""
 
 from pathlib import Path
 from typing import Any

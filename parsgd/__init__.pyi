@@ -5,6 +5,7 @@ from . import (
     faults as faults,
     machines as machines,
     merges as merges,
+    plots as plots,
     rules as rules,
     schedules as schedules,
     strategies as strategies,
@@ -42,7 +43,6 @@ from .kernels.draws import Distribution as Distribution, Random as Random
 from .kernels.locks import Lock as Lock
 from .kernels.pair_set import PairSet as PairSet
 from .kernels.static import Static as Static
-from .lab import plots as plots
 from .lab.calibration.costs import calibrate as calibrate
 from .lab.comparison import compare as compare
 from .lab.inspection import inspect as inspect

@@ -17,7 +17,7 @@ PACKAGE = Path(parsgd.__file__).parent
 # the imports in WITHIN_A_ROW.
 LAYERS = [
     "__main__",
-    "cli estimators",
+    "cli estimators plots",
     "lab",
     "training",
     "fitted",

@@ -21,6 +21,8 @@ def examples(page):
 def test_examples_run(page, tmp_path):
     if "from torch import" in page.read_text():
         pytest.importorskip("torch")
+    if "from tensorboardX import" in page.read_text():
+        pytest.importorskip("tensorboardX")
     (tmp_path / "example.py").write_text("\n".join(examples(page)))
     done = python("example.py", cwd=tmp_path, timeout=600)
     assert done.returncode == 0, done.stderr

@@ -31,8 +31,8 @@ is real. The same test then runs on a control, in which the effect must be absen
 counts only if its better side really trained. A claim is replicated if it held with all seeds but
 one at most, and its control never showed the effect. The figures and pictures are the first seed's.
 
-Runs are [simulated](../../docs/simulator.md#how-far-to-trust-it) and repeatable, except the one that
-says "real workers". A verdict holds for one
+Runs are [simulated](../../docs/simulator.md#how-far-to-trust-it) and repeatable, except the
+one that says "real workers". A verdict holds for one
 small problem in `experiments/claims/`; it does not prove or refute the paper. The claims are
 paraphrased, and those of Levin and May, Stich, Chen, Ho, Douillard, Reddi, Nguyen, Lian, Nedić and
 Vogels are taken at second hand, as are FedAvg's weights and SVRG's period.

@@ -1,6 +1,7 @@
 """The entry point of a study: check the arguments, run the sweep, and return its results."""
 
 import dataclasses
+import math
 import os
 import warnings
 from pathlib import Path
@@ -17,16 +18,18 @@ from parsgd.lab.design.configurations import (
     OneOrMany,
     Step,
     Strategies,
+    backend_list,
     expand,
     listed,
     seed_list,
+    split_keywords,
 )
 from parsgd.lab.design.fairness import levelled
 from parsgd.lab.optimum import Optimum, optimum as find_optimum
 from parsgd.lab.results import Results
 from parsgd.lab.running import study_folder
 from parsgd.lab.running.cache import with_kept_calibration
-from parsgd.lab.running.runner import Runner
+from parsgd.lab.running.runner import Callback, Runner
 from parsgd.merges import Merge
 from parsgd.problem.problem import Problem
 from parsgd.problem.shards import as_shards, is_one_per_row
@@ -37,9 +40,9 @@ from parsgd.storage.records import Record
 from parsgd.support import machine
 from parsgd.support.interrupts import deferred_interrupt
 from parsgd.support.progress import ProgressBar
-from parsgd.training.launch import check_backend
 from parsgd.training.options import SWEPT
 
+_USUAL_GAP = 1e-2
 _PROBLEM_FACTS = "name rows features loss l2 l1 intercept dtype fingerprint".split()
 _DEFAULT_OPTIONS = {
     name: option.study_default for name, option in SWEPT.items() if option.study_default is not None
@@ -58,14 +61,15 @@ def compare(
     rule: OneOrMany[Rule | str] | None = None,
     compress: OneOrMany[Compressor | str | None] = None,
     merge: OneOrMany[Merge | str] | None = None,
-    target_gap: float = 1e-2,
+    target_gap: float | None = None,
     target_loss: float | None = None,
     optimum: float | None = None,
     tune_on: str = "objective",
     min_seconds: float = 0.1,
     diagnose: bool = False,
     trace: bool = False,
-    backend: Backend = Processes(),  # noqa: B008
+    backend: OneOrMany[Backend] = Processes(),  # noqa: B008
+    callback: Callback | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
     **options: Any,
@@ -84,7 +88,8 @@ def compare(
         rule: Update rules to try in each strategy.
         compress: Compressors to try in each strategy that sends updates. None in a list is none.
         merge: Merges to try in each strategy that has one.
-        target_gap: The relative gap at which the time to target is taken.
+        target_gap: The relative gap at which the time to target is taken. By default it is 0.01,
+            or a smaller power of ten that is under a tenth of the best constant's gap.
         target_loss: An objective to time the runs to instead. Where no optimum is known, the
             default is one that Sequential reaches with every seed.
         optimum: The best objective if you know it, or False to do without gaps. By default it is
@@ -93,30 +98,37 @@ def compare(
         min_seconds: A shorter run is repeated until it has been timed for so long.
         diagnose, trace: Either adds one run of each configuration, with diagnostics and a
             timeline. That run is never timed.
-        backend: Where the workers run, as for `run`.
+        backend: Where the workers run, as for `run`, or a list of back ends of one kind.
+        callback: A function that is called with each `Checkpoint` of each timed run, while the
+            clock is stopped. It cannot stop a run, and does not see those that are found in `out`.
         out: A folder in which each run is stored as soon as it ends. Runs that are found there
             are not repeated. A complete study in it stays until this one is complete too.
         progress: Whether to show a progress bar, as for `run`.
-        options: Other keywords of `run`, such as `epochs` or `faults`. Each may be a list.
+        options: Other keywords of `run`, such as `epochs` or `faults`, and any field of the
+            strategies, such as `momentum` or `rule__beta`. Each may be a list.
     """
     if not isinstance(problem, Problem):
         raise OptionError(f"compare needs a parsgd.Problem, not a {type(problem).__name__}")
-    check_backend(backend)
+    backend = (backends := backend_list(backend))[0]
+    if callback is not None and not callable(callback):
+        raise OptionError(f"callback must be a function, not {callback!r}")
     if strategies is None:
         strategies = contenders.to_compare(problem, backend)
         if batch_size is None and problem.risk.usual_batch > 1:
             batch_size = problem.risk.usual_batch
+    fields, options = split_keywords(strategies, options)
     options = _DEFAULT_OPTIONS | options | {"step": step}
     arguments: dict[str, Any] = dict(batch_size=batch_size, local_steps=local_steps, rule=rule)
-    arguments |= dict(compress=compress, merge=merge)
+    arguments |= dict(compress=compress, merge=merge) | fields
     if "shards" in options:
         given = options["shards"]
         ways = [given] if is_one_per_row(given, problem) else listed("shards", given)
         ways = [way for text in ways for way in specs.parse_all("shards", text)]
         options["shards"] = [as_shards(way, problem) for way in ways]
-    configurations = expand(strategies, workers, arguments, options, backend)
+    configurations = expand(strategies, workers, arguments, options, backends)
     seeds, diagnose = seed_list(seeds), flag("diagnose", diagnose) | flag("trace", trace)
-    real_number("target_gap", target_gap, above=0, below=1)
+    if target_gap is not None:
+        real_number("target_gap", target_gap, above=0, below=1)
     target_loss = None if target_loss is None else real_number("target_loss", target_loss)
     real_number("min_seconds", min_seconds, least=0)
     validates = one_of("tune_on", tune_on, ("objective", "validation")) == "validation"
@@ -125,7 +137,9 @@ def compare(
     folder = None if out is None else Path(out)
     if folder:
         study_folder.check_output(backend, folder, study_folder.STORED)
-        backend = with_kept_calibration(backend, problem, folder)
+    if folder and len(backends) == 1:
+        backend = backends[0] = with_kept_calibration(backend, problem, folder)
+        configurations = [dataclasses.replace(c, backend=backend) for c in configurations]
 
     with deferred_interrupt() as interrupt, backend.guard(), ProgressBar("comparing", show) as bar:
         asked = {
@@ -142,19 +156,21 @@ def compare(
         best = find_optimum(problem) if optimum is None else None
         if optimum is not None and optimum is not False:
             best = Optimum(real_number("optimum", optimum), 0)
-        configurations = levelled(problem, configurations, backend)
+        configurations = levelled(problem, configurations)
         start = _start(problem, configurations)
-        study = _new_study(problem, backend, start, best, target_gap)
+        of_constant = problem.risk.best_constant().loss
+        target_gap = target_gap or _usual_target(start, best, of_constant)
+        study = _new_study(problem, backends, start, best, target_gap)
         if target_loss is not None:
             _check_target_loss(target_loss, start, best)
             study["target_loss"] = target_loss
         runner = Runner(study, backend, min_seconds, folder, bar, interrupt)
         try:
-            sweep.carry_out(runner, problem, configurations, seeds, diagnose, validates)
+            sweep.carry_out(runner, problem, configurations, seeds, diagnose, validates, callback)
             if optimum is not None:
                 sweep.drop_refuted_optimum(runner)
             elif best is None and target_loss is None:
-                sweep.aim_at_baseline(runner)
+                sweep.aim_at_baseline(runner, of_constant)
         except KeyboardInterrupt:
             study["interrupted"] = True
             runner.warn("the study was interrupted; with `out`, the same call goes on from here")
@@ -168,13 +184,18 @@ def compare(
 
 
 def _new_study(
-    problem: Problem, backend: Backend, start: float, optimum: Optimum | None, target_gap: float
+    problem: Problem,
+    backends: list[Backend],
+    start: float,
+    optimum: Optimum | None,
+    target_gap: float,
 ) -> Record:
+    backend = backends[0]
     return {
         "problem": {name: getattr(problem, name) for name in _PROBLEM_FACTS}
         | {"model": repr(problem.model), "start": start},
         "machine": backend.from_reporter(machine.describe_machine()),
-        "backend": repr(backend),
+        "backend": " and ".join(map(repr, backends)),
         "simulated": backend.simulated,
         "entries": [],
         "warnings": [],
@@ -182,6 +203,14 @@ def _new_study(
         "optimum": optimum and dataclasses.asdict(optimum),
         "target_gap": target_gap,
     }
+
+
+def _usual_target(start: float, optimum: Optimum | None, of_constant: float) -> float:
+    """Where one class is rare, finding the intercept alone would close nearly all of the gap."""
+    if optimum is None or not optimum.objective + optimum.accuracy < of_constant < start:
+        return _USUAL_GAP
+    constants_gap = (of_constant - optimum.objective) / (start - optimum.objective)
+    return min(_USUAL_GAP, 10.0 ** math.floor(math.log10(constants_gap / 10)))
 
 
 def _check_target_loss(target_loss: float, start: float, optimum: Optimum | None) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +30,7 @@ PLOTS = (
     "timeline",
     "steps",
     "sweep",
+    "heatmap",
 )
 
 
@@ -60,8 +62,8 @@ class Results:
     def history(self) -> pd.DataFrame:
         """One row for each checkpoint of each timed run."""
         curves = [
-            pd.DataFrame(factors | {"seed": run["seed"]} | run["history"])
-            for k, factors in enumerate(self.study.factors)
+            pd.DataFrame(self.study.factors.row(k) | {"seed": run["seed"]} | run["history"])
+            for k in range(len(self.study.entries))
             for run in self.study.runs_of(k)
             if run["history"]
         ]
@@ -77,11 +79,13 @@ class Results:
     def to_csv(self) -> str:
         return formats.to_csv(self.table())
 
-    def to_markdown(self, intervals: bool = True) -> str:
-        return readable(self.study, intervals).to_markdown()
+    def to_markdown(self, intervals: bool = True, columns: Sequence[str] | None = None) -> str:
+        """The table for reading. `columns` chooses among those of `table()`."""
+        return readable(self.study, intervals, columns).to_markdown()
 
-    def to_latex(self, intervals: bool = True) -> str:
-        return readable(self.study, intervals).to_latex()
+    def to_latex(self, intervals: bool = True, columns: Sequence[str] | None = None) -> str:
+        """The same as a `tabular`, which needs the package booktabs."""
+        return readable(self.study, intervals, columns).to_latex()
 
     def __repr__(self) -> str:
         return readable(self.study, intervals=False).to_text()

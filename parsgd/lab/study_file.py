@@ -1,5 +1,6 @@
 """Reads a study from a TOML file, whose keys are `data` and keywords of `load` and `compare`."""
 
+import dataclasses
 import inspect
 import tomllib
 from pathlib import Path
@@ -9,11 +10,17 @@ from parsgd.data.arrays import NAMED
 from parsgd.errors import DataError, OptionError, one_of
 from parsgd.lab.comparison import compare
 from parsgd.problem.options import DECLARATIONS
+from parsgd.strategies import BUILT_IN
 from parsgd.training.options import SWEPT
 
 _OPTION_OF_KEY = {option.study_key: name for name, option in SWEPT.items()}
 _KEYWORDS = [
-    name for name in inspect.signature(compare).parameters if name not in ("problem", "options")
+    *(
+        name
+        for name in inspect.signature(compare).parameters
+        if name not in ("problem", "callback", "options")
+    ),
+    *(field.name for kind in BUILT_IN for field in dataclasses.fields(kind)),
 ]
 
 

@@ -1,11 +1,13 @@
 """The course of a study: tune, run each configuration with each seed, and settle the target."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from parsgd.backends import Processes, Simulator
 from parsgd.errors import OptionError
+from parsgd.lab.analysis.factors import Factors
 from parsgd.lab.analysis.reference import (
     SUCCESSFUL,
     UNMEASURED,
@@ -13,11 +15,13 @@ from parsgd.lab.analysis.reference import (
     loss_that_all_reach,
 )
 from parsgd.lab.design.configurations import Configuration
-from parsgd.lab.running.runner import Runner
+from parsgd.lab.running.runner import Callback, Runner
 from parsgd.lab.tuning.tuner import planned_trials, tune_all
 from parsgd.lab.tuning.validation import validation_problem
 from parsgd.problem.problem import Problem
+from parsgd.storage.records import Record
 from parsgd.support.load import LoadMeter
+from parsgd.training.result import Checkpoint
 
 
 def carry_out(
@@ -27,15 +31,17 @@ def carry_out(
     seeds: list[int],
     diagnose: bool,
     validates: bool,
+    callback: Callback | None,
 ) -> None:
     """Fill in `runner.study` and `runner.runs`, which are sound wherever this is interrupted."""
     entries, cache = runner.study["entries"], runner.cache
-    entries += [
-        c.describe() | {"trials": [], "runs": [], "diagnosis": None} for c in configurations
-    ]
+    names_backend = len({c.backend for c in configurations}) > 1
+    for c in configurations:
+        lists: Record = {"trials": [], "runs": [], "diagnosis": None}
+        entries.append(c.describe() | {"inner": c.inner(names_backend)} | lists)
     runner.planned = planned_trials(configurations) + len(entries) * (len(seeds) + diagnose)
     cache.create_folder()  # a bad folder should fail before the work, not after it
-    _warn_of_setup(runner)
+    _warn_of_setup(runner, configurations)
 
     if any(c.to_tune for c in configurations):
         tuned_on = validation_problem(problem) if validates else problem
@@ -48,7 +54,7 @@ def carry_out(
             entry["diagnosis"] = cache.key(problem, configuration, seeds[0], "diagnosis")
     cache.write_study(runner.study, runner.runs)
 
-    _time_all(runner, problem, configurations, seeds)
+    _time_all(runner, problem, configurations, seeds, callback)
     if diagnose:
         for configuration in configurations:
             runner.run(problem, configuration, seeds[0], "diagnosis")
@@ -60,27 +66,36 @@ def _most_processes(configurations: list[Configuration]) -> int:
 
 
 def _time_all(
-    runner: Runner, problem: Problem, configurations: list[Configuration], seeds: list[int]
+    runner: Runner,
+    problem: Problem,
+    configurations: list[Configuration],
+    seeds: list[int],
+    callback: Callback | None,
 ) -> None:
-    load = LoadMeter()
+    load, factors = LoadMeter(), Factors(runner.study["entries"])
     for seed in seeds:
         # The order changes with each seed, so that drift in the machine's speed favours no one.
-        for k in np.random.default_rng(seed).permutation(len(configurations)):
-            runner.run(problem, configurations[k], seed, "timed")
+        for k in np.random.default_rng(seed).permutation(len(configurations)).tolist():
+            own = callback and partial(_call_with_names, callback, factors, k, seed)
+            runner.run(problem, configurations[k], seed, "timed", own)
     needed = _most_processes(configurations)
     if isinstance(runner.backend, Processes) and (taken := load.cores_taken(needed)):
-        runner.warn(
-            f"the machine was busy: other programs used about {taken:.1f} of its cores during "
-            "the timed runs, so do not trust the times; repeat the study when it is idle"
-            + (", in a new folder" if runner.cache.has_folder else "")
-        )
-    runner.warn_of_short_runs()
+        runner.note_load(taken)
+    runner.warn_of_doubtful_times()
 
 
-def _warn_of_setup(runner: Runner) -> None:
+def _call_with_names(
+    callback: Callback, factors: Factors, k: int, seed: int, checkpoint: Checkpoint
+) -> None:
+    checkpoint.name = ", ".join([*factors.words(k).values(), f"seed {seed}"])
+    checkpoint.factors = factors.row(k) | {"seed": seed}
+    callback(checkpoint)
+
+
+def _warn_of_setup(runner: Runner, configurations: list[Configuration]) -> None:
     if ReferenceOptimum.of(runner.study).floor > runner.study["target_gap"]:
         runner.warn("the optimum is not known well enough to time so small a target_gap")
-    if isinstance(runner.backend, Simulator) and runner.backend.was_busy:
+    if any(isinstance(c.backend, Simulator) and c.backend.was_busy for c in configurations):
         runner.warn(
             "the simulator was calibrated on a busy machine, so do not trust the times; "
             "calibrate again when it is idle"
@@ -117,11 +132,17 @@ def drop_refuted_optimum(runner: Runner) -> None:
         )
 
 
-def aim_at_baseline(runner: Runner) -> None:
-    """Time the runs to a loss that the best Sequential reaches with every seed."""
+def aim_at_baseline(runner: Runner, of_constant: float) -> None:
+    """Time the runs to a loss that the best Sequential reaches with every seed, and no constant."""
     study = runner.study
     serial = (entry["runs"] for entry in study["entries"] if entry["family"] == "Sequential")
     start, slack = study["problem"]["start"], study["target_gap"]
     levels = [loss_that_all_reach([runner.runs[k] for k in own], start, slack) for own in serial]
     if levels := [level for level in levels if math.isfinite(level)]:
-        study["target_loss"] = min(levels)
+        if not min(levels) >= of_constant:  # that is NaN where there is no constant model
+            study["target_loss"] = min(levels)
+        else:
+            runner.warn(
+                f"Sequential does not stay below the best constant's loss, {of_constant:.4g}, so "
+                "there is no target to time the runs to; give more epochs, or a target_loss"
+            )

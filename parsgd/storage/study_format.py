@@ -57,6 +57,8 @@ class EntryRecord(ConfigurationRecord):
     scale: NotRequired[float]  # this and `at_edge` are there once the step has been tuned
     at_edge: NotRequired[bool]
     tuned: NotRequired[dict[str, int]]  # the strategy's tuned arguments, from format 2
+    # From format 4: the fields of its fields and options, and the back end if that is a factor.
+    inner: NotRequired[dict[str, Any]]
 
 
 class StudyRecord(TypedDict):
@@ -92,6 +94,7 @@ class Measurements(TypedDict, total=False):
     objective: float
     gradient_norm: float
     repeats: int  # the runs from which the times come, from format 2
+    cores_taken: float  # by other programs meanwhile, if any were; from format 4
     duality_gap: float  # from format 2
     bytes: int  # this and the next two are there from format 2
     rounds: int

@@ -80,9 +80,10 @@ class Launch:
         return self.preconditioned.variables.to_user(v) if self.preconditioned else v
 
 
-def check_backend(backend: Any) -> None:
+def check_backend(backend: Any) -> Backend:
     if not isinstance(backend, Backend):
         raise OptionError(f"backend must be one such as parsgd.Simulator(), not {backend!r}")
+    return backend
 
 
 def check_strategy(strategy: Any) -> Strategy:

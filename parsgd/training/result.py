@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 import os
+import types
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +33,13 @@ if TYPE_CHECKING:
 
 
 class Checkpoint(Fitted):
-    """What a callback sees: a copy of the model, and this row of the history."""
+    """What a callback sees: a copy of the model, and this row of the history.
+
+    In a study, `name` says which run it is, and `factors` has that run's factors and its seed.
+    """
+
+    name = ""
+    factors: Mapping[str, Any] = types.MappingProxyType({})
 
     def __init__(self, point: dict[str, float], predictor: Predictor) -> None:
         self.predictor, self.metrics = predictor, dict(point)

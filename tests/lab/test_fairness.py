@@ -44,10 +44,16 @@ def test_an_unchanged_subclass_changes_nothing_for_the_other_contenders(kind):
         pass
 
     contenders = [
-        Configuration("", strategy, 8 if strategy.parallel else 1, {"step": "auto", "epochs": 2})
+        Configuration(
+            "",
+            strategy,
+            8 if strategy.parallel else 1,
+            {"step": "auto", "epochs": 2},
+            backend=Simulator(),
+        )
         for strategy in (Hogwild(), Own())
     ]
-    assert levelled(problem(300, l2=1e-3), contenders, Simulator()) == contenders
+    assert levelled(problem(300, l2=1e-3), contenders) == contenders
 
 
 def test_every_form_of_the_table_shows_what_auto_chose():

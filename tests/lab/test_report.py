@@ -26,7 +26,7 @@ def test_labels_stay_text_in_every_format(study, tmp_path):
     parser.handle_data = texts.append
     parser.feed((tmp_path / "report.html").read_text() + study._repr_html_())
     assert NASTY in texts and "script" not in dict(tags)
-    assert [a["src"][:5] for tag, a in tags if tag == "img"] == ["data:"] * 9
+    assert [a["src"][:5] for tag, a in tags if tag == "img"] == ["data:"] * 14
     assert (tmp_path / "breakdown.pdf").read_bytes().startswith(b"%PDF")
     assert "'" + NASTY in pd.read_csv(tmp_path / "table.csv")["strategy"].tolist()
     assert r"\$\textbackslash{}x\{\$ \& 50\% \_a" in study.to_latex()
@@ -37,9 +37,8 @@ def test_plots_draw_on_the_given_axes_in_each_strategys_colour(study):
     for kind in ("convergence", "test_metric", "throughput", "speedup", "staleness", "steps"):
         ax = Figure().subplots()
         assert study.plot(kind, ax) is ax
-        assert {line.get_color() for line in ax.lines if "script" in line.get_label()} == {
-            "#D55E00"
-        }
+        first = next(line for line in ax.lines if "script" in line.get_label())
+        assert first.get_color() == "#D55E00"  # its variants have colours of their own
     drawn = parsgd.plots.convergence(study, Figure().subplots(), x="samples").lines[0]
     medians = study.history().query("strategy == 'Sequential()'").groupby("samples")["gap"].median()
     assert np.allclose(drawn.get_ydata(), medians[1:])
@@ -64,7 +63,7 @@ def test_the_report_in_a_browser(study, tmp_path):
     page = study.report(tmp_path)[-1].as_uri()
     command = ["chromium", *flags, f"--user-data-dir={tmp_path}/profile", "--dump-dom", page]
     shown = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
-    assert shown.count("<img") == 9 and "<script" not in shown and "&lt;script&gt;" in shown
+    assert shown.count("<img") == 14 and "<script" not in shown and "&lt;script&gt;" in shown
 
 
 def test_latex_is_ascii_whatever_the_label(tmp_path):
@@ -72,7 +71,11 @@ def test_latex_is_ascii_whatever_the_label(tmp_path):
     table = compare(problem(), {label: Sequential()}, seeds=2, step=0.1, backend=EXACT).to_latex()
     assert table.isascii() and r"$\Delta$$\tau$ $\le$ 5 $\mu$s" in table
     if shutil.which("pdflatex"):
-        page = r"\documentclass{article}\begin{document}" + table + r"\end{document}"
+        page = (
+            r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+            + table
+            + r"\end{document}"
+        )
         (tmp_path / "table.tex").write_text(page)
         command = ["pdflatex", "-halt-on-error", "-interaction=batchmode", "table.tex"]
         assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 0
@@ -93,7 +96,7 @@ def test_a_configuration_without_runs_does_not_shift_the_others(study):
     assert partial.runs().index.tolist() == list(range(20))
     lines = partial.plot(ax=Figure().subplots()).lines
     colours = {line.get_label(): line.get_color() for line in lines}
-    assert colours["sync"] == parsgd.plots.colour("Synchronous")
+    assert colours["sync, 1 worker"] == parsgd.plots.colour("Synchronous")
 
 
 def test_changing_a_frame_leaves_the_study_alone(study):

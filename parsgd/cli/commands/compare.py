@@ -39,7 +39,7 @@ def compare(
         int | None, Option(help="Repeats of each configuration; 5 by default.")
     ] = None,
     seed: Annotated[int | None, Option(help="The first seed, and that of --holdout.")] = None,
-    target_gap: Annotated[float | None, Option(help="The gap to time; 0.01 by default.")] = None,
+    target_gap: Annotated[float | None, Option(help="The gap to time; usually 0.01.")] = None,
     target_loss: Annotated[float | None, Option(help="An objective to time instead.")] = None,
     tune_on: Annotated[str | None, Option(help="objective (the default) or validation.")] = None,
     min_seconds: Annotated[
@@ -81,7 +81,9 @@ def compare(
         options["seeds"] = range(values["seed"], values["seed"] + count)
     out = options["out"] = out or options.get("out")
 
-    backend = options["backend"] = specs.parse("backend", options.get("backend", "processes"))
+    texts = listed("backend", options.get("backend", "processes"))
+    options["backend"] = [each for text in texts for each in specs.parse_all("backend", text)]
+    backend = options["backend"][0]
     ways = listed("shards", options.get("shards", "random"))
     is_named = any(isinstance(specs.parse_all("shards", x)[0], str) and x not in EVEN for x in ways)
     if "workers" not in options and not is_named and not isinstance(backend, parsgd.MPI):

@@ -1,6 +1,5 @@
-"""The columns of a study's frames: its factors, what each run measured, and medians of that."""
+"""The columns of a study's frames: what each run measured, and medians of that."""
 
-import collections
 import math
 
 import numpy as np
@@ -10,39 +9,8 @@ from parsgd.lab.analysis.intervals import median_and_interval
 from parsgd.lab.analysis.reference import SUCCESSFUL, ReferenceOptimum
 from parsgd.storage.metric_names import metrics_among
 from parsgd.storage.records import Record
-from parsgd.strategies import BUILT_IN
 
 _WITH_INTERVAL = "objective", "gap", "throughput", "seconds_to_target", "samples_to_target"
-
-
-def varied_options(entries: list[Record]) -> list[str]:
-    """The keywords of `run` that differ between configurations."""
-    values = collections.defaultdict(set)
-    for entry in entries:
-        for name, value in entry["options"].items():
-            if name != "step" or _takes_step(entry):
-                values[name].add(repr(value))
-    return [name for name in values if len(values[name]) > 1]
-
-
-def _takes_step(entry: Record) -> bool:
-    return all(kind.takes_step for kind in BUILT_IN if kind.__name__ == entry["family"])
-
-
-def factors(entries: list[Record], varied: list[str]) -> list[Record]:
-    """What tells each configuration from the others. An option that it did not get is None."""
-    strategies = collections.defaultdict(set)
-    for entry in entries:
-        strategies[entry["label"]].add(entry["strategy"])
-
-    def of_entry(entry: Record) -> Record:
-        label = entry["label"]
-        if len(strategies[label]) > 1:
-            label += f" {entry['strategy']}"
-        options = {name: entry["options"].get(name) for name in varied}
-        return {"strategy": label, "workers": entry["workers"], **options}
-
-    return [of_entry(entry) for entry in entries]
 
 
 def of_run(run: Record, reference: ReferenceOptimum) -> Record:

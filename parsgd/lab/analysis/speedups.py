@@ -39,9 +39,11 @@ def baselines(table: pd.DataFrame, entries: list[Record]) -> dict[int, int]:
 def _baseline_keys(entry: Record) -> list[Hashable]:
     """What a baseline must share with this entry, in order of preference.
 
-    It must have had the same budget and gradient cost. One with the same update rule is preferred.
+    It must have had the same budget, gradient cost and back end.
+    One with the same update rule is preferred.
     """
-    conditions = tuple(entry["options"].get(name) for name in _CONDITIONS)
+    backend = entry.get("inner", {}).get("backend")
+    conditions = backend, *(entry["options"].get(name) for name in _CONDITIONS)
     return [(conditions, entry["parameters"]["rule"]), (conditions,)]
 
 

@@ -6,6 +6,7 @@ from typing import Protocol
 import pandas as pd
 
 from parsgd.lab.analysis import columns, speedups
+from parsgd.lab.analysis.factors import Factors, is_serial
 from parsgd.lab.analysis.reference import ReferenceOptimum
 from parsgd.storage.records import Record
 
@@ -18,7 +19,7 @@ class Study:
     `record` describes the problem and has one entry for each configuration. An entry lists the
     keys of its runs, and `runs` maps those keys to the runs that have ended.
 
-    A configuration is known by its number `k`, which indexes `entries`, `factors` and both frames.
+    A configuration is known by its number `k`, which indexes `entries` and both frames.
     """
 
     def __init__(self, record: Record, runs: dict[str, Record]) -> None:
@@ -26,15 +27,15 @@ class Study:
         self.entries: list[Record] = record["entries"]
         self.simulated: bool = record["simulated"]
         self.reference = ReferenceOptimum.of(record)
-        self.varied = columns.varied_options(self.entries)
-        self.factors = columns.factors(self.entries, self.varied)
+        self.factors = Factors(self.entries)
         self.is_compressed = any(entry["parameters"].get("compress") for entry in self.entries)
 
     @functools.cached_property
     def timed(self) -> pd.DataFrame:
         """One row for each timed run, with a column for each factor and for each measurement."""
         numbers, rows = [], []
-        for k, factors in enumerate(self.factors):
+        for k in range(len(self.entries)):
+            factors = self.factors.row(k)
             for run in self.runs_of(k):
                 numbers.append(k)
                 rows.append(factors | columns.of_run(run, self.reference))
@@ -45,9 +46,9 @@ class Study:
         """One row for each configuration that has timed runs, with medians over its seeds."""
         if self.timed.empty:
             return pd.DataFrame()
-        measurements = self.timed.drop(columns=["strategy", "workers", *self.varied])
+        measurements = self.timed.drop(columns=list(self.factors.row(0)))
         rows = {
-            k: self.factors[k] | columns.over_seeds(runs, self.reference) | self._details(k)
+            k: self.factors.row(k) | columns.over_seeds(runs, self.reference) | self._details(k)
             for k, runs in measurements.groupby(level=0)
         }
         table = pd.DataFrame(rows.values(), index=list(rows))
@@ -62,6 +63,8 @@ class Study:
             row |= {"step_scale": entry["scale"], "step_at_edge": entry["at_edge"]}
         row |= entry.get("tuned", {})
         known = entry["parameters"] | self._settings(k)
+        given = self.factors.row(k).items()  # a factor stays as it was given
+        known |= {name: x for name, x in given if x not in ("auto", "tune", None)}
         row |= {name: known[name] for name in self.chosen if known.get(name, "auto") != "auto"}
         diagnosis = self.diagnosis_of(k)
         return row | columns.of_diagnosis(diagnosis) if diagnosis else row
@@ -81,22 +84,18 @@ class Study:
         return always + [
             name
             for name in dict.fromkeys([*left_open, *_CHOSEN_FOR_RUN])
-            if name not in self.varied and len({repr(each.get(name)) for each in found}) > 1
+            if (self.factors.is_of_strategy(name) or name not in self.factors.varied)
+            and len({repr(each.get(name)) for each in found}) > 1
         ]
 
     def _settings(self, k: int) -> Record:
         return next((run["settings"] for run in self.runs_of(k) if "settings" in run), {})
 
     @property
-    def machine_name(self) -> str | None:
-        """That of the simulator's machine, if it had one."""
+    def machine_name(self) -> str:
+        """Those of the simulators' machines, if they had any."""
         names = (run.get("settings", {}).get("machine") for run in self.runs.values())
-        return next(filter(None, names), None) if self.simulated else None
-
-    def options_of(self, k: int) -> Record:
-        """Those of the varied options that a configuration got."""
-        factors = self.factors[k]
-        return {name: factors[name] for name in self.varied if factors[name] is not None}
+        return ", ".join(dict.fromkeys(filter(None, names))) if self.simulated else ""
 
     def runs_of(self, k: int) -> list[Record]:
         """A configuration's timed runs."""
@@ -111,7 +110,7 @@ class Study:
         return run if run and run.get("diagnosis") else None
 
     def is_serial(self, k: int) -> bool:
-        return self.entries[k]["family"] in ("Sequential", "GradientDescent")
+        return is_serial(self.entries[k])
 
     def is_timed_whole(self, k: int) -> bool:
         """Whether its time to target is that of its whole budget, as with a step that ends at 0."""

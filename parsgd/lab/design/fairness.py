@@ -6,7 +6,6 @@ that says so. If one contender has not said so, then no contender gets them.
 
 import dataclasses
 
-from parsgd.backends import Backend
 from parsgd.engine.fitness import may_renumber_rows
 from parsgd.engine.job import Job
 from parsgd.engine.strategy import to_tune
@@ -18,14 +17,12 @@ from parsgd.training.launch import prepare_launch
 from parsgd.training.options import Options
 
 
-def levelled(
-    problem: Problem, configurations: list[Configuration], backend: Backend
-) -> list[Configuration]:
+def levelled(problem: Problem, configurations: list[Configuration]) -> list[Configuration]:
     if not isinstance(problem.risk, CompiledRisk) or problem.risk.spread.is_sharded:
         return configurations
     if all(is_built_in(kind) for c in configurations for kind in _classes(c)):
         return configurations  # ours all say so, which saves preparing their jobs here
-    jobs = [job for c in configurations if (job := _job(problem, c, backend))]
+    jobs = [job for c in configurations if (job := _job(problem, c))]
     common: Keywords = {}
     if any(job.is_scaled for job in jobs) and any(map(_hides_its_loop, jobs)):
         common["penalty_form"] = "per weight"
@@ -52,7 +49,7 @@ def _keeps_rows_in_place(job: Job) -> bool:
     return is_shuffled and not may_renumber_rows(job, job.strategy, job.plan)
 
 
-def _job(problem: Problem, configuration: Configuration, backend: Backend) -> Job | None:
+def _job(problem: Problem, configuration: Configuration) -> Job | None:
     """The job that it would get, or None if it is refused. Its own runs will then say why."""
     strategy, options = configuration.strategy, dict(configuration.options)
     if options["step"] == "tune":
@@ -61,7 +58,7 @@ def _job(problem: Problem, configuration: Configuration, backend: Backend) -> Jo
         if names := to_tune(strategy):
             ones: Keywords = dict.fromkeys(names, 1)
             strategy = dataclasses.replace(strategy, **ones)
-        workers = configuration.workers
+        workers, backend = configuration.workers, configuration.backend
         return prepare_launch(problem, strategy, workers, Options(**options), backend).job
     except Exception:
         return None

@@ -30,7 +30,7 @@ KINDS = {
     "step": _named(*(getattr(schedules, n) for n in schedules.__all__ if n != "Schedule")),
 }
 # The options that hold a value of one of those kinds.
-_INNER = {kind: kind for kind in ("rule", "compress", "merge")} | {
+INNER = {kind: kind for kind in ("rule", "compress", "merge")} | {
     "server_rule": "rule",
     "schedule": "step",
 }
@@ -94,7 +94,7 @@ def parse_all(kind: str, text: object) -> list[Any]:
 def _value(key: str, text: str) -> object:
     if text.startswith("(") and text.endswith(")"):
         return [scalar(item) for item in re.split(r"[,\s]+", text[1:-1].strip()) if item]
-    return parse(_INNER[key], text) if key in _INNER else scalar(text)
+    return parse(INNER[key], text) if key in INNER else scalar(text)
 
 
 def parse(kind: str, text: object) -> Any:

@@ -1,12 +1,15 @@
 """Chooses the main columns of a study's table, and turns their figures into short text."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from parsgd.errors import OptionError, one_of
+from parsgd.lab.analysis import factors
 from parsgd.lab.analysis.intervals import coverage
 from parsgd.lab.analysis.speedups import RATIOS, is_in_doubt, is_unsettled, with_interval
 from parsgd.lab.analysis.study import Study
@@ -21,44 +24,74 @@ _MARKS = (
     "‡ the whole run's time, as its step falls to 0 at the end; compare how low it ends too",
     "≈ cannot tell apart from Sequential with these seeds",
 )
-_HEADINGS = {"batch_size": "batch", "penalty_form": "penalty"}
+_OF_TARGET = "seconds_to_target", "speedup", "progress_per_sample"
+_HEADINGS = {"batch_size": "batch", "penalty_form": "penalty", "first_step": "step"}
 
 
-def readable(study: Study, intervals: bool = True) -> TextTable:
-    """With `intervals`, those over the seeds follow their figures in brackets."""
+def readable(
+    study: Study, intervals: bool = True, columns: Sequence[str] | None = None
+) -> TextTable:
+    """With `intervals`, those over the seeds follow their figures in brackets.
+
+    `columns` names those of the study's table to show, in their order.
+    """
     table = study.table
     if table.empty:
         return TextTable(pd.DataFrame(), [])
     shown = _configuration_columns(study)
     if table["failed"].any():
-        shown["status"] = table.apply(_status, axis="columns")
+        shown["status"] = "status", table.apply(_status, axis="columns")
+    figures = _figure_columns(study)
+    chosen = [*shown, *figures] if columns is None else _checked(columns, table)
     rows = [(row, study.is_timed_whole(k)) for k, row in table.iterrows()]
-    for column, (heading, show) in _figure_columns(study).items():
-        shown[heading] = [_cell(row, column, show, intervals, whole) for row, whole in rows]
-    cells = pd.DataFrame(shown).map(one_line)
+    for column in chosen:
+        if column not in shown:
+            heading, show = figures.get(column) or (_heading(column), _setting)
+            shown[column] = (
+                heading,
+                [_cell(row, column, show, intervals, whole) for row, whole in rows],
+            )
+    cells = pd.DataFrame(dict(shown[column] for column in chosen), table.index).map(one_line)
 
-    text = "".join(cells.drop(columns="strategy").to_numpy().ravel())  # a label may hold any mark
+    # A label may hold any mark.
+    text = "".join(cells.drop(columns="strategy", errors="ignore").to_numpy().ravel())
     notes = [note for note in _MARKS if note[0] in text]
+    if "status" not in chosen and (failed := int(table["failed"].sum())):
+        notes.append(f"{failed} of the {table['runs'].sum()} runs failed, and count as the worst")
     if (seeds := table["runs"].min()) > 1:
         where = "with" if intervals else "judged by their"
         notes.append(f"medians of {seeds} seeds, {where} {coverage(seeds)}% intervals")
     return TextTable(cells, notes)
 
 
-def _configuration_columns(study: Study) -> dict[str, pd.Series]:
-    """The factors, and then the settings that were chosen or tuned, by their headings."""
-    table = study.table
+def _checked(columns: Sequence[str], table: pd.DataFrame) -> list[str]:
+    if isinstance(columns, str) or not len(columns):
+        raise OptionError(f"columns must be a list of the table's columns, not {columns!r}")
+    return [one_of("column", name, table.columns) for name in columns]
+
+
+def _heading(name: str) -> str:
+    return _HEADINGS.get(name, factors.title(name).replace("_", " "))
+
+
+def _configuration_columns(study: Study) -> dict[str, tuple[str, Any]]:
+    """The factors, and then the settings that were chosen or tuned, each with its heading."""
+    table, varied = study.table, study.factors
     marks = table["oversubscribed"].map({True: "†", False: ""})
-    shown = {"strategy": table["strategy"], "workers": table["workers"].astype(str) + marks}
-    for name in study.varied:
-        shown[name] = table[name].map(lambda x: "–" if pd.isna(x) else option_in_words(x))
-    if "step" not in shown:
-        shown["step"] = table["first_step"].map(partial(_number, form=".2g"))
+    shown = {
+        "strategy": table.index.map(varied.name),
+        "workers": table["workers"].astype(str) + marks,
+    }
+    for name in varied.shown:
+        values = (varied.settings[k].get(name, "–") for k in table.index)
+        shown[name] = list(map(option_in_words, values))
     tuned = [name for entry in study.entries for name in entry.get("tuned", {})]
+    if "step" not in shown:
+        shown["first_step"] = table["first_step"].map(partial(_number, form=".2g"))
     for name in [*study.chosen, *tuned]:
         if name in table:
-            shown[_HEADINGS.get(name, name.replace("_", " "))] = table[name].map(_setting)
-    return shown
+            shown[name] = table[name].map(_setting)
+    return {name: (_heading(name), cells) for name, cells in shown.items()}
 
 
 def _figure_columns(study: Study) -> dict[str, tuple[str, Show]]:
@@ -98,7 +131,7 @@ def _figure_columns(study: Study) -> dict[str, tuple[str, Show]]:
 
 def _cell(row: pd.Series, column: str, show: Show, intervals: bool, is_timed_whole: bool) -> str:
     value, low, high = with_interval(row, column)
-    is_whole = is_timed_whole and math.isfinite(value)
+    is_whole = is_timed_whole and column in _OF_TARGET and math.isfinite(value)
     if column == "seconds_to_target" and row["crossing"]:
         return row["crossing"]
     if column == "progress_per_sample" and is_whole:
@@ -127,7 +160,9 @@ def _number(value: float, form: str = ".3g", suffix: str = "", unit: float = 1) 
     return format(value / unit, form) + suffix if math.isfinite(value) else "–"
 
 
-def _setting(value: bool | str | float) -> str:
+def _setting(value: bool | str | float | None) -> str:
+    if value is None:
+        return "–"
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if isinstance(value, str):

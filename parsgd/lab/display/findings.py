@@ -49,9 +49,9 @@ def why_unsettled(ratio: Ratio) -> str:
 
 def _names(study: Study, *numbers: int) -> str:
     def name(k: int) -> str:
-        factors = study.factors[k]
-        options = "".join(f", {option}={x}" for option, x in study.options_of(k).items())
-        return f"{factors['strategy']} ({workers_in_words(factors['workers'])}{options})"
+        row, words = study.factors.row(k), study.factors.words(k, ["strategy", "workers"])
+        options = "".join(f", {x}" for n, x in words.items() if not study.factors.is_of_strategy(n))
+        return f"{row['strategy']} ({workers_in_words(row['workers'])}{options})"
 
     listed = ", ".join(map(name, numbers[:4]))
     return listed + (f" and {len(numbers) - 4} more" if len(numbers) > 4 else "")

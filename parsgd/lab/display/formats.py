@@ -17,7 +17,7 @@ from parsgd.support.words import one_line
 
 @dataclasses.dataclass(frozen=True)
 class TextTable:
-    """Cells that are text already, with the strategy first, and the notes that go below them."""
+    """Cells that are text already, and the notes that go below them."""
 
     cells: pd.DataFrame
     notes: list[str]
@@ -43,9 +43,13 @@ class TextTable:
     def to_latex(self) -> str:
         rows, width = [self.cells.columns, *self.cells.to_numpy()], self.cells.shape[1]
         head, *body = (" & ".join(map(escape_latex, row)) + r" \\" for row in rows)
-        notes = [rf"\multicolumn{{{width}}}{{l}}{{{escape_latex(note)}}} \\" for note in self.notes]
-        start = r"\begin{tabular}{l" + "r" * (width - 1) + "}"
-        return "\n".join([start, head, r"\hline", *body, *notes, r"\end{tabular}"]) + "\n"
+        notes = [
+            rf"\multicolumn{{{width}}}{{l}}{{\footnotesize {escape_latex(note)}}} \\"
+            for note in self.notes
+        ]
+        sides = "".join("l" if heading == "strategy" else "r" for heading in self.cells.columns)
+        lines = [r"\toprule", head, r"\midrule", *body, r"\bottomrule", *notes]
+        return "\n".join([rf"\begin{{tabular}}{{{sides or 'l'}}}", *lines, r"\end{tabular}"]) + "\n"
 
 
 def _escape_markdown(text: str) -> str:

@@ -90,7 +90,7 @@ def _figures(study: Study) -> Iterator[tuple[str, str, Callable[[HasStudy, Axes]
     for row in table.index.get_indexer(traced.index).tolist():
         caption = f"A timeline of {table['strategy'].iloc[row]}, from the same run."
         yield f"{reports.TIMELINE}-{row}", caption, partial(plots.timeline, row=row)
-    if "step_scale" in table or "step" in study.varied:
+    if "step_scale" in table or "step" in study.factors.varied:
         yield "steps", "Sensitivity to the step. A cross diverged.", plots.steps
 
 

@@ -1,7 +1,8 @@
-"""Plots of a study. Each takes `Results` and optional Matplotlib axes, and returns the axes."""
+"""The plots of a study, which users know as `parsgd.plots`."""
 
 from parsgd.lab.plots.curves import convergence, test_metric
 from parsgd.lab.plots.diagnostics import breakdown, staleness, timeline
+from parsgd.lab.plots.heatmaps import heatmap
 from parsgd.lab.plots.styles import colour
 from parsgd.lab.plots.sweeps import speedup, steps, sweep, throughput
 
@@ -9,6 +10,7 @@ __all__ = [
     "breakdown",
     "colour",
     "convergence",
+    "heatmap",
     "speedup",
     "staleness",
     "steps",

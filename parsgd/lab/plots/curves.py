@@ -10,7 +10,7 @@ from parsgd.kernels.compiler import Array
 from parsgd.lab.analysis.intervals import interval_rank
 from parsgd.lab.analysis.reference import SUCCESSFUL
 from parsgd.lab.analysis.study import HasStudy, Study
-from parsgd.lab.plots.labels import LOGARITHMIC, axis_title, default_metric, legend_label
+from parsgd.lab.plots.labels import LOGARITHMIC, axis_title, default_metric, legend_of
 from parsgd.lab.plots.styles import finish, line_styles
 from parsgd.storage.metric_names import main_metric
 from parsgd.storage.records import Record
@@ -55,9 +55,9 @@ def convergence(
         k for k in table.index if workers in (None, table.at[k, "workers"]) or study.is_serial(k)
     ]
     log_spaced = [k for k in chosen if study.entries[k]["options"].get("spacing") == "log"]
-    ends, heights = list[float](), list[float]()
+    names, ends, heights = legend_of(study, chosen), list[float](), list[float]()
     for k, style in line_styles(study, chosen).items():
-        row, label = table.loc[k], legend_label(study, k)
+        row, label = table.loc[k], names.labels[k]
         curves = [
             _curve(study, run, x, y) for run in study.runs_of(k) if run["status"] in SUCCESSFUL
         ]
@@ -93,7 +93,7 @@ def convergence(
         ax.axhline(level, color="#777777", linewidth=0.7, linestyle=(0, (2, 3)))
     if ends and (log_spaced or 0 < 8 * min(ends) < max(ends)):
         ax.set_xscale("log", nonpositive="mask")
-    return finish(ax, axis_title(study, x), axis_title(study, y), legend)
+    return finish(ax, axis_title(study, x), axis_title(study, y), legend, names.title)
 
 
 def test_metric(results: HasStudy, ax: Axes | None = None, **options: Any) -> Axes:

@@ -6,9 +6,9 @@ from matplotlib.axes import Axes
 
 from parsgd.errors import OptionError, whole_number
 from parsgd.lab.analysis.study import HasStudy, Study
-from parsgd.lab.plots.labels import legend_label
+from parsgd.lab.plots.labels import legend_of
 from parsgd.lab.plots.styles import Style, finish, line_styles
-from parsgd.support.drawing import axes_or_new
+from parsgd.support.drawing import axes_or_new, plain
 from parsgd.tracing import timeline as lanes
 from parsgd.tracing.trace import Trace
 
@@ -25,16 +25,16 @@ def staleness(results: HasStudy, ax: Axes | None = None, legend: bool = True) ->
     rows, ax = _diagnosed(study), axes_or_new(ax)
     if (is_stale := rows["mean_staleness"] > 0).any():
         rows = rows[is_stale]
+    names = legend_of(study, rows.index)
     for k, style in line_styles(study, rows.index).items():
         run = study.runs[study.entries[k]["diagnosis"]]
         counts = np.array(run["diagnosis"]["staleness"], float)
         tail = np.cumsum(counts[::-1])[::-1] / max(1, counts.sum())
-        ax.plot(tail, label=legend_label(study, k), drawstyle="steps-mid", markevery=[0], **style)
+        ax.plot(tail, label=names.labels[k], drawstyle="steps-mid", markevery=[0], **style)
     ax.set_xscale("symlog", linthresh=2)
     ax.set(yscale="log", xlim=(-0.2, None))
-    return finish(
-        ax, "staleness (updates between read and write)", "share at least this stale", legend
-    )
+    titles = "staleness (updates between read and write)", "share at least this stale"
+    return finish(ax, *titles, legend, names.title)
 
 
 def breakdown(results: HasStudy, ax: Axes | None = None, legend: bool = True) -> Axes:
@@ -53,10 +53,11 @@ def breakdown(results: HasStudy, ax: Axes | None = None, legend: bool = True) ->
         ax.barh(range(len(rows)), lost, left=rows["computing"] - lost, **look)
         look |= {"fill": True, "facecolor": "#4477AA"}
         ax.barh(0, 0, label="computing that one worker\nwould not have needed", **look)
-    ax.set_yticks(range(len(rows)), [legend_label(study, k) for k in rows.index], fontsize=8)
+    names = legend_of(study, rows.index)
+    ax.set_yticks(range(len(rows)), list(names.labels.values()), fontsize=8)
     ax.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5))
     clock = "simulated time" if study.simulated else "time"
-    return finish(ax, f"share of the workers' {clock}", "", legend)
+    return finish(ax, f"share of the workers' {clock}", "", legend, names.title)
 
 
 def with_timelines(study: Study) -> list[int]:
@@ -75,5 +76,5 @@ def timeline(results: HasStudy, ax: Axes | None = None, row: int = -1, legend: b
     trace = Trace.from_excerpt(run["timeline"], run["workers"], study.simulated)
     start, end = run["timeline"]["view"]
     ax = lanes.timeline(trace, ax, start, end, legend=legend)
-    ax.set_title(legend_label(study, k), fontsize=9, loc="left")
+    ax.set_title(plain(", ".join(study.factors.words(k).values())), fontsize=9, loc="left")
     return ax

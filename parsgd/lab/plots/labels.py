@@ -1,13 +1,18 @@
 """The words on axes and in legends."""
 
+import collections
+from collections.abc import Container, Iterable
+from typing import NamedTuple
+
+from parsgd.lab.analysis import factors
 from parsgd.lab.analysis.study import Study
 from parsgd.storage import metric_names
 from parsgd.support.drawing import plain
-from parsgd.support.words import option_in_words
 
 _TITLES = {
     "gap": "relative gap to the optimum",
     "bytes": "bytes sent",
+    "step": "learning rate",
     "rounds": "rounds of communication",
     "speedup": "speed-up in time to target",
     "throughput_speedup": "throughput over Sequential's",
@@ -22,27 +27,40 @@ def axis_title(study: Study, name: str) -> str:
         "throughput": f"samples per {clock}second",
         "seconds_to_target": f"{clock}seconds to {study.reference.target_in_words}",
     }
-    title = timed.get(name) or _TITLES.get(name, metric_names.title(name))
+    title = timed.get(name) or _TITLES.get(name, metric_names.title(factors.title(name)))
     return title + (" (simulated)" if study.simulated and "speedup" in name else "")
 
 
-def legend_label(study: Study, k: int, without: str = "") -> str:
-    """Names a configuration. `without` is the factor along the axis, which a line leaves open."""
-    entry, strategy = study.entries[k], study.factors[k]["strategy"]
-    if without not in entry["options"] and isinstance(
-        entry["parameters"].get(without), int | float
-    ):
-        arguments = entry["strategy"].removesuffix(")").partition("(")[2].split(", ")
-        rest = ", ".join(each for each in arguments if not each.startswith(f"{without}="))
-        strategy = f"{entry['family']}({rest})"
-    parts = [strategy.removesuffix("()")]
-    if without != "workers" and entry["workers"] > 1:
-        mark = "†" if study.table.at[k, "oversubscribed"] else ""
-        parts.append(f"{entry['workers']} workers{mark}")
-    for name, value in study.options_of(k).items():
-        if name != without:
-            parts.append(f"{name}={option_in_words(value)}")
-    return plain(", ".join(parts))
+class Legend(NamedTuple):
+    labels: dict[int, str]  # for each configuration
+    title: str  # what they have in common
+
+
+def legend_of(study: Study, numbers: Iterable[int], along: Iterable[str] = ()) -> Legend:
+    """A label names only what differs among these configurations, and is not `along` an axis."""
+    along = list(along)
+    words = {k: study.factors.words(k, along) for k in numbers}
+    return legend_from(words, set() if "workers" in along else _crowded(study, words))
+
+
+def _crowded(study: Study, numbers: Iterable[int]) -> set[int]:
+    return {k for k in numbers if study.table.at[k, "oversubscribed"]}
+
+
+def legend_from(words: dict[int, dict[str, str]], marked: Container[int] = ()) -> Legend:
+    texts = collections.defaultdict[str, dict[str, None]](dict)
+    for own in words.values():
+        for factor, text in own.items():
+            texts[factor][text] = None
+    common = {factor: next(iter(found)) for factor, found in texts.items() if len(found) == 1}
+    if any(own.keys() <= common.keys() for own in words.values()):  # it would have no label
+        common.pop("strategy", None)
+    labels = {
+        k: plain(", ".join(x for factor, x in own.items() if factor not in common))
+        + "†" * (k in marked)
+        for k, own in words.items()
+    }
+    return Legend(labels, plain(", ".join(common.values())))
 
 
 def default_metric(study: Study) -> str:

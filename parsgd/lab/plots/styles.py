@@ -1,6 +1,6 @@
 """How a configuration looks in every plot."""
 
-import collections
+import itertools
 import zlib
 from collections.abc import Iterable
 from typing import Any
@@ -41,7 +41,11 @@ COLOURS = {
 }
 _SPARE = ("#DDCC77", "#8C564B", "#9467BD", "#17BECF", "#E377C2")
 _DASHES: tuple[LineStyleType, ...] = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)), (0, (8, 3)))
-_MARKERS = "os^Dv<>Px"
+_VARIANTS = (
+    *("#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#999933", "#882255"),
+    *("#0072B2", "#44AA99", "#661100", "#777777"),
+)
+_MARKERS = "os^Dv<>P*hd"  # their number has no factor in common with that of the dashes
 
 
 def colour(family: str) -> str:
@@ -50,13 +54,18 @@ def colour(family: str) -> str:
 
 
 def line_styles(study: Study, numbers: Iterable[int]) -> dict[int, Style]:
-    """For these configurations. Variants of one strategy share a colour and differ in dashes."""
-    used, found = collections.Counter[str](), {}
-    for k in numbers:
-        shade = colour(study.entries[k]["family"])
-        dashes, marker = _DASHES[used[shade] % len(_DASHES)], _MARKERS[used[shade] % len(_MARKERS)]
-        found[k] = {"color": shade, "linestyle": dashes, "marker": marker, "markersize": 3.5}
-        used[shade] += 1
+    """For these configurations. No two have the same dashes and marker, so they differ in grey too.
+
+    The first line of a strategy has that strategy's colour, and its variants take unused ones.
+    """
+    own = {k: colour(study.entries[k]["family"]) for k in numbers}
+    spare = itertools.cycle([shade for shade in _VARIANTS if shade not in own.values()] or _SPARE)
+    used, found = set(), {}
+    for place, (k, shade) in enumerate(own.items()):
+        dashes, marker = _DASHES[place % len(_DASHES)], _MARKERS[place % len(_MARKERS)]
+        found[k] = {"color": next(spare) if shade in used else shade, "markersize": 4.5}
+        found[k] |= {"linestyle": dashes, "marker": marker}
+        used.add(shade)
     return found
 
 
@@ -71,7 +80,8 @@ def _label_log_ticks(axis: Axis) -> None:
         axis.set_minor_formatter(NullFormatter())
 
 
-def finish(ax: Axes, x: str, y: str, legend: bool = True) -> Axes:
+def finish(ax: Axes, x: str, y: str, legend: bool = True, title: str = "") -> Axes:
+    """`title` is the legend's."""
     ax.set(xlabel=x, ylabel=y)
     ax.grid(color="#e6e6e6", linewidth=0.6)
     _label_log_ticks(ax.xaxis)
@@ -82,5 +92,6 @@ def finish(ax: Axes, x: str, y: str, legend: bool = True) -> Axes:
         ax.plot([], [], " ", label=OVERSUBSCRIBED)
     count = len(ax.get_legend_handles_labels()[0])
     if legend and count:
-        ax.legend(handlelength=3, ncols=-(-count // 22), **LEGEND_BESIDE)
+        look: Style = {"title_fontsize": 8, "alignment": "left", "handlelength": 4}
+        ax.legend(title=title or None, ncols=-(-count // 22), **look, **LEGEND_BESIDE)
     return ax

@@ -1,6 +1,8 @@
 """Plots of an outcome against a setting, such as the workers or the step."""
 
+import collections
 import math
+from collections.abc import Container
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,8 @@ from parsgd.errors import OptionError, one_of
 from parsgd.lab.analysis.reference import SUCCESSFUL
 from parsgd.lab.analysis.speedups import RATIOS, is_in_doubt, is_unsettled
 from parsgd.lab.analysis.study import HasStudy, Study
-from parsgd.lab.plots.labels import LOGARITHMIC, axis_title, default_metric, legend_label
+from parsgd.lab.plots.axis import Axis
+from parsgd.lab.plots.labels import LOGARITHMIC, axis_title, default_metric, legend_from
 from parsgd.lab.plots.styles import Style, finish, line_styles
 from parsgd.storage.records import Record
 from parsgd.support.drawing import axes_or_new
@@ -26,31 +29,33 @@ _RING: Style = {
 _NEED_TARGET = (
     "speedup progress_per_sample seconds_to_target samples_to_target bytes_to_target".split()
 )
-_UNMET = {"x": "target not reached", "_": "reached, but with no clear figure"}
+UNMET = {
+    "X": "diverged",
+    "+": "crashed or was refused",
+    "x": "target not reached",
+    "_": "reached, but with no clear figure",
+}
+
+Line = tuple[str, list[int], Style]  # its label, its configurations and its style
 
 
-def _lines(study: Study, x: str) -> list[tuple[str, list[int], Style]]:
-    """The label, configurations and style of each line. Its configurations differ only in `x`."""
-    members: dict[str, list[int]] = {}
-    for k in study.table.index:
-        members.setdefault(legend_label(study, k, without=x), []).append(k)
-    styles = line_styles(study, [numbers[0] for numbers in members.values()])
-    return [(label, numbers, styles[numbers[0]]) for label, numbers in members.items()]
-
-
-def _place(entry: Record, x: str) -> float:
-    """Where a configuration lies on the axis, or NaN if it has no number there."""
-    value = (entry["parameters"] | entry["options"] | {"workers": entry["workers"]}).get(x)
-    return value if isinstance(value, int | float) else math.nan
+def _lines(study: Study, x: str, placed: Container[int]) -> tuple[list[Line], str]:
+    """And the legend's title. A line joins the `placed` configurations that differ only in `x`."""
+    members = collections.defaultdict[tuple[str, ...], list[int]](list)
+    words = {k: study.factors.words(k, [x] if k in placed else []) for k in study.table.index}
+    for k, own in words.items():
+        members[*own.values(), "" if k in placed else str(k)].append(k)
+    firsts = [numbers[0] for numbers in members.values()]
+    names, styles = legend_from({k: words[k] for k in firsts}), line_styles(study, firsts)
+    lines = [(names.labels[own[0]], own, styles[own[0]]) for own in members.values()]
+    return lines, names.title
 
 
 def _draw_points(ax: Axes, points: pd.DataFrame, y: str, label: str, style: Style) -> None:
     """`points` are rows of the table, indexed by their places on the axis."""
     points = points.sort_index(kind="stable")
     along = points.index.to_numpy(float)
-    is_hidden = points.apply(is_in_doubt, axis="columns") & (
-        y in ("speedup", "progress_per_sample")
-    )
+    is_hidden = points.apply(lacks_figure, axis="columns", y=y)
     low, middle, high = (
         np.ma.masked_invalid(points.get(y + side, points[y]).astype(float).mask(is_hidden))
         for side in ("_low", "", "_high")
@@ -64,13 +69,20 @@ def _draw_points(ax: Axes, points: pd.DataFrame, y: str, label: str, style: Styl
     ax.plot(along[points["oversubscribed"]], middle[points["oversubscribed"]], **hollow)
 
 
-def _unmet(points: pd.DataFrame, y: str) -> list[tuple[float, str]]:
-    """The place and the marker of each point that has no figure."""
-    return [
-        (at, "x" if row["seconds_to_target"] == math.inf else "_")
-        for at, row in points.iterrows()
-        if not math.isfinite(row[y]) or (y in RATIOS and is_in_doubt(row))
-    ]
+def lacks_figure(row: pd.Series, y: str) -> bool:
+    """Whether this row of the table has nothing in that column that could be drawn as data."""
+    if row["failed"] == row["runs"] or not math.isfinite(row[y]):
+        return True
+    return y in ("speedup", "progress_per_sample") and is_in_doubt(row)
+
+
+def marker_for(row: pd.Series, y: str) -> str:
+    """Says what went wrong, if anything. A point is marked even if only some seeds failed."""
+    if row["failed"]:
+        return "X" if row["status"] == "diverged" else "+"
+    if y in _NEED_TARGET and lacks_figure(row, y):
+        return "x" if row["seconds_to_target"] == math.inf else "_"
+    return ""
 
 
 def _draw_strip(ax: Axes, lines: list[tuple[str, list[tuple[float, str]]]], is_below: bool) -> None:
@@ -109,6 +121,10 @@ def _scale_x(ax: Axes, places: set[float]) -> None:
         ax.set_xticks([], minor=True)
 
 
+def number_column(study: Study, name: str) -> str:
+    return one_of("column", name, study.table.select_dtypes("number").columns)
+
+
 def sweep(
     results: HasStudy,
     ax: Axes | None = None,
@@ -118,36 +134,44 @@ def sweep(
 ) -> Axes:
     """Plot the table's column `y` against `x`.
 
-    `x` is "workers", an option of `run`, or an argument of a strategy. A configuration that has no
-    `x` is drawn as a horizontal line. A hollow marker shows a run with more processes than cores.
+    `x` is any factor, such as "workers" or "shards". A configuration that has no `x` is drawn as a
+    horizontal line. A hollow marker shows a run with more processes than cores, and a grey strip
+    has the marks of runs that diverged or missed the target.
     """
     study, table = results.study, results.study.table
-    one_of("column", y, table.columns)
-    ax, places, unmet = axes_or_new(ax), set(), []
-    for label, numbers, style in _lines(study, x):
-        along = [_place(study.entries[k], x) for k in numbers]
-        points = table.loc[numbers].set_axis(along)
-        if math.isnan(along[0]) or (x == "workers" and study.is_serial(numbers[0])):
-            if math.isfinite(level := points[y].iloc[0]):
-                ax.axhline(level, label=label, linewidth=1, **{**style, "marker": ""})
-            elif y in _NEED_TARGET and points["seconds_to_target"].iloc[0] == math.inf:
-                ax.plot([], [], label=f"{label} (not reached)", **style)
+    axis, y = Axis(study, x), number_column(study, y)
+    placed = {k: axis.place(k) for k in table.index if not (x == "workers" and study.is_serial(k))}
+    placed = {k: at for k, at in placed.items() if not math.isnan(at)}
+    (lines, title), ax, unmet = _lines(study, x, placed), axes_or_new(ax), []
+    for label, numbers, style in lines:
+        points = table.loc[numbers]
+        if numbers[0] in placed:
+            points = points.set_axis([placed[k] for k in numbers])
+            _draw_points(ax, points, y, label, style)
+            marks = [(at, marker_for(row, y)) for at, row in points.iterrows()]
+            if marks := [(at, marker) for at, marker in marks if marker]:
+                unmet.append((style["color"], marks))
             continue
-        _draw_points(ax, points, y, label, style)
-        places.update(along)
-        if y in _NEED_TARGET and (marks := _unmet(points, y)):
-            unmet.append((style["color"], marks))
+        row = points.iloc[0]
+        label += f" ({UNMET[marker]})" if (marker := marker_for(row, y)) else ""
+        if lacks_figure(row, y):
+            ax.plot([], [], label=label, **style)
+        else:
+            ax.axhline(row[y], label=label, linewidth=1, **style)
 
     if table["oversubscribed"].any():
         ax.plot(
             [], [], "o", color="#555555", markerfacecolor="white", label="more processes than cores"
         )
     for marker in sorted({marker for _, marks in unmet for _, marker in marks}):
-        ax.plot([], [], linestyle="", marker=marker, color="#555555", label=_UNMET[marker])
+        ax.plot([], [], linestyle="", marker=marker, color="#555555", label=UNMET[marker])
     if y in RATIOS and table.apply(is_unsettled, axis="columns", column=y).any():
         ax.plot([], [], label="cannot tell apart from Sequential", **_RING)
 
-    _scale_x(ax, places)
+    if axis.is_numeric:
+        _scale_x(ax, set(placed.values()))
+    else:
+        ax.set_xticks(range(len(axis.levels)), axis.labels(), **axis.slant())
     drawn = [value for value in table[y] if 0 < value < math.inf]
     if y in LOGARITHMIC or (drawn and max(drawn) > 30 * min(drawn)):
         ax.set_yscale("log")
@@ -155,7 +179,7 @@ def sweep(
         ax.set_ylim(bottom=0)
     if unmet:
         _draw_strip(ax, unmet, is_below=y in RATIOS)
-    return finish(ax, axis_title(study, x), axis_title(study, y), legend)
+    return finish(ax, axis_title(study, x), axis_title(study, y), legend, title)
 
 
 def throughput(results: HasStudy, ax: Axes | None = None, legend: bool = True) -> Axes:
@@ -202,7 +226,8 @@ def steps(results: HasStudy, ax: Axes | None = None, legend: bool = True) -> Axe
     own = study.record["problem"]["fingerprint"]
     if any(run["fingerprint"] != own for k in runs for run in runs[k]):
         y = "objective"  # a validation split has another optimum
-    for label, numbers, style in _lines(study, "step"):
+    lines, title = _lines(study, "step", runs)
+    for label, numbers, style in lines:
         ends: dict[float, list[float]] = {}
         for run in (run for k in numbers for run in runs[k]):
             end = float(study.reference.gap(run["objective"])) if y == "gap" else run["objective"]
@@ -216,9 +241,11 @@ def steps(results: HasStudy, ax: Axes | None = None, legend: bool = True) -> Axe
         ax.plot(
             failed,
             np.full(failed.size, 0.97),
-            "x",
+            "X",
             color=style["color"],
             transform=ax.get_xaxis_transform(),
         )
+    if any(run["status"] not in SUCCESSFUL for own in runs.values() for run in own):
+        ax.plot([], [], "X", color="#555555", label=UNMET["X"])
     ax.set(xscale="log", yscale="log" if y == "gap" else "linear")
-    return finish(ax, "first step", f"final {axis_title(study, y)}", legend)
+    return finish(ax, "first step", f"final {axis_title(study, y)}", legend, title)

@@ -47,7 +47,7 @@ class RunCache:
         code = configuration.code, self._codes[problem.fingerprint]
         described = configuration.describe() | {"label": ""}
         # Times from another machine or version must not be mixed in.
-        setting = repr(self._backend), self._machine
+        setting = repr(configuration.backend), self._machine
         timing = (self._min_seconds, configuration.twin) if role == "timed" else ()
         return _digest(problem.fingerprint, described, code, seed, role, setting, timing)
 

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from parsgd.backends import Simulator
+from parsgd.backends import Backend, Simulator
 from parsgd.engine.strategy import to_tune
 from parsgd.lab.analysis.reference import UNMEASURED, ReferenceOptimum
 from parsgd.lab.design.configurations import Configuration, Keywords
@@ -28,10 +28,7 @@ def tune_all(
     on_validation: bool,
 ) -> list[Configuration]:
     """The configurations with their best settings, which are also noted in the study's entries."""
-    is_free = isinstance(backend := runner.backend, Simulator) and not (
-        backend.latency or (backend.latency is None and backend.machine)
-    )
-    if is_free and any(to_tune(c.strategy) for c in configurations):
+    if any(to_tune(c.strategy) and _has_free_messages(c.backend) for c in configurations):
         runner.warn(
             "this simulator has no latency, so a short period or a small batch costs nothing, "
             "and tuning them flatters the result; give it a machine or a latency"
@@ -46,6 +43,12 @@ def tune_all(
         else c
         for c, entry in zip(configurations, runner.study["entries"], strict=True)
     ]
+
+
+def _has_free_messages(backend: Backend) -> bool:
+    if not isinstance(backend, Simulator):
+        return False
+    return not (backend.machine if backend.latency is None else backend.latency)
 
 
 def _most_settings(configurations: list[Configuration]) -> int:
