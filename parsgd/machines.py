@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from parsgd.errors import DataError, OptionError, one_of
+from parsgd.errors import DataError, OptionError, one_of, real_number
 from parsgd.kernels.compiler import Array
 from parsgd.storage.writing import write_text
 from parsgd.support.arguments import argument, real, whole
@@ -37,6 +37,14 @@ def _text(name: str, value: object) -> None:
 def _count(name: str, value: object) -> None:
     if value is not None:
         whole()(name, value)
+
+
+def _latency(name: str, value: object) -> None:
+    real_number(f"{name}, which is in seconds,", value, above=0, below=1e-3)
+
+
+def _rate(name: str, value: object) -> None:
+    real_number(f"{name}, which is in bytes per second,", value, least=1e6)
 
 
 class Machine(Value):
@@ -67,13 +75,13 @@ class Machine(Value):
 
     name: str = argument(_text)
     cores: int | None = argument(_count)
-    latency: float = argument(real(above=0, below=1e-3))
-    core_bandwidth: float = argument(real(least=1e6))
-    memory_bandwidth: float = argument(real(least=1e6))
+    latency: float = argument(_latency)
+    core_bandwidth: float = argument(_rate)
+    memory_bandwidth: float = argument(_rate)
     socket_cores: int | None = argument(whole(), default=None)
-    remote_latency: float | None = argument(real(above=0, below=1e-3), default=None)
+    remote_latency: float | None = argument(_latency, default=None)
     chiplet_cores: int | None = argument(whole(), default=None)
-    chiplet_latency: float | None = argument(real(above=0, below=1e-3), default=None)
+    chiplet_latency: float | None = argument(_latency, default=None)
     memory_cores: int | None = argument(whole(), default=None)
     cache_bytes: float = argument(real(above=0), default=2**20)
     line_seconds: float | None = argument(real(least=0), default=None)
@@ -88,6 +96,8 @@ class Machine(Value):
         for pair in ("socket_cores", "remote_latency"), ("chiplet_cores", "chiplet_latency"):
             if sum(getattr(self, name) is None for name in pair) == 1:
                 raise OptionError(f"give a machine both {pair[0]} and {pair[1]}, or neither")
+        if self.core_bandwidth > self.memory_bandwidth:
+            raise OptionError("core_bandwidth is part of memory_bandwidth, so it cannot be larger")
         counts = [count for count in (self.chiplet_cores, self.socket_cores, self.cores) if count]
         if any(more % fewer for fewer, more in itertools.pairwise(counts)):
             raise OptionError("a machine's cores must fill whole sockets, and those whole chiplets")

@@ -7,6 +7,8 @@ from parsgd.support.words import one_line
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+MAY_GROW = "parsgd"  # marks axes that are alone in a figure that parsgd has made
+_BESIDE_LEGEND = 5.5  # inches
 LEGEND_BESIDE: dict[str, Any] = {
     "loc": "upper left",
     "bbox_to_anchor": (1.01, 1),
@@ -26,4 +28,14 @@ def axes_or_new(ax: "Axes | None", height: float = 4) -> "Axes":
         import matplotlib.pyplot as plt
 
         ax = plt.subplots(figsize=(8, height), layout="constrained")[1]
+        ax.set_gid(MAY_GROW)
     return ax
+
+
+def make_room_for_legend(ax: "Axes") -> None:
+    """Let a figure of parsgd's own grow, so that a large legend does not squeeze its axes."""
+    figure: Any = ax.figure
+    if ax.get_gid() == MAY_GROW and (legend := ax.get_legend()):
+        width, height = legend.get_window_extent().size / figure.dpi
+        least = _BESIDE_LEGEND + width, height + 0.7
+        figure.set_size_inches(*map(max, figure.get_size_inches(), least))

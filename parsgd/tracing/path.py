@@ -42,6 +42,9 @@ def path(trace: Trace, ax: Axes | None = None, legend: bool = True) -> Axes:
         ends = np.unique(np.array(merges)[:, 1], axis=0)
         ax.plot(*ends.T, "o", color="black", markersize=3, label="after a merge")
     ax.plot(points["w0"][0], points["w1"][0], "s", color="black", fillstyle="none", label="start")
+    lasts = points[::-1][np.unique(points["worker"][::-1], return_index=True)[1]]
+    look = {"color": "black", "markerfacecolor": "white", "markersize": 9}
+    ax.plot(lasts["w0"], lasts["w1"], "*", label="end of a path", **look)
     x_name, y_name = map(plain, trace.landscape.names.tolist())
     ax.set(xlabel=x_name, ylabel=y_name)
     if legend:

@@ -34,7 +34,10 @@ DETAILS = (
     Detail("merge", MERGING, "merging"),
     Detail("strategy", MERGING, "the strategy's own code"),
     Detail("send", SENDING, "sending"),
-    *(Detail("summed", each, f"{each}, summed") for each in (COMPUTING, WAITING, MERGING)),
+    *(
+        Detail("summed", each, f"{each}, known only as a total")
+        for each in (COMPUTING, WAITING, MERGING)
+    ),
 )
 LOCK, QUEUE, SPIN, MESSAGE, BARRIER, COUNTER, PAUSE = range(7)
 READ, WRITE, CACHE_LINES, MEMORY, ROWS, PREPARATION, OTHER, MERGE, STRATEGY, SEND = range(7, 17)

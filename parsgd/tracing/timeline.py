@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from parsgd.errors import OptionError, real_number, whole_number
-from parsgd.kernels.compiler import Records
+from parsgd.kernels.compiler import Array, Records
 from parsgd.support.drawing import LEGEND_BESIDE, axes_or_new
 from parsgd.tracing.spans import (
     ACTIVITIES,
+    CACHE_LINES,
     DETAILS,
     READ,
     SHARE_OF,
@@ -77,7 +78,10 @@ def timeline(
 
     handles = [_draw_bars(ax, shown, detail) for detail in _in_legend_order(shown)]
     is_whole = (spans["start"] >= start) & (spans["end"] <= end)
-    handles += _mark_stale_update(ax, shown, is_whole)
+    hidden = trace.spans[(trace.spans["detail"] == WRITE) & ~np.isin(trace.spans["worker"], lanes)]
+    handles += _mark_stale_update(ax, shown, is_whole, (hidden["end"] - origin) / unit)
+    for place in np.flatnonzero(np.diff(lanes) > 1):  # some lanes are left out here
+        ax.axhline(place + 0.5, color="#555555", linewidth=0.8, linestyle=":")
     clock = f"simulated {unit_name}" if trace.simulated else unit_name
     ax.set_xlabel(f"{clock} after {origin:.4g} s" if origin else clock)
     ax.set(xlim=((start - origin) / unit, (end - origin) / unit), ylim=(len(lanes) - 0.4, -0.7))
@@ -94,7 +98,13 @@ def shares_in_words(trace: Trace) -> str:
     spans = trace.spans[trace.spans["worker"] < trace.workers]
     seconds = np.bincount(SHARE_OF[spans["detail"]], spans["end"] - spans["start"], len(SHARES))
     shares = zip(SHARES, seconds / (seconds.sum() or 1), strict=True)
-    return ", ".join(f"{share:.0%} {name}" for name, share in shares if share >= 0.005)
+    words = ", ".join(f"{share:.0%} {name}" for name, share in shares if share >= 0.005)
+    single = spans[(SHARE_OF[spans["detail"]] == 0) & ~np.isin(spans["detail"], SUMMED)]
+    computing = np.bincount(single["detail"], single["end"] - single["start"], len(DETAILS))
+    if computing[CACHE_LINES]:
+        share = computing[CACHE_LINES] / computing.sum()
+        words += f"; about {share:.0%} of the computing is fetching"
+    return words
 
 
 def _chosen_lanes(trace: Trace, workers: Sequence[int]) -> list[int]:
@@ -137,8 +147,8 @@ def _draw_bars(ax: Axes, spans: Records, detail: int) -> Patch:
     return Patch(label=caption, **look)
 
 
-def _mark_stale_update(ax: Axes, spans: Records, is_whole: Any) -> list[Any]:
-    """Of the updates in view, the one of median staleness."""
+def _mark_stale_update(ax: Axes, spans: Records, is_whole: Array, hidden: Array) -> list[Any]:
+    """Of the updates in view, one of median staleness. Writes in other lanes end at `hidden`."""
     reads, writes = (spans[is_whole & (spans["detail"] == each)] for each in (READ, WRITE))
     _, at_read, at_write = np.intersect1d(reads["update"], writes["update"], return_indices=True)
     if not at_read.size:
@@ -155,15 +165,17 @@ def _mark_stale_update(ax: Axes, spans: Records, is_whole: Any) -> list[Any]:
     for span in read, write:
         extent = span["start"], span["end"] - span["start"]
         ax.broken_barh([extent], (span["worker"] - _BAR / 2, _BAR), zorder=3, **look)
-    if not others.size:
+    unseen = np.count_nonzero((hidden > read["start"]) & (hidden < write["end"]))
+    if not (count := others.size + unseen):
         return [Patch(label="one update; no write overtook its read", **look)]
-    words = "the write that" if others.size == 1 else f"the {others.size} writes that"
+    words = "the write that overtook" if count == 1 else f"the {count} writes that overtook"
+    words += f" its read,\n{unseen} of them in other lanes" if unseen else " its read"
     marks = ax.plot(
         others["end"],
         others["worker"] - _BAR / 2 - 0.08,
         "v",
         color=_STALE,
         markersize=5,
-        label=f"{words} overtook its read",
+        label=words,
     )
     return [Patch(label="one update's read and write", **look), *marks]

@@ -13,8 +13,11 @@ from parsgd.tracing.spans import (
     POINT,
     READ,
     ROWS,
+    SHARE_OF,
+    SHARES,
     SPAN,
     SUMMED,
+    WAITING,
     WRITE,
 )
 
@@ -85,12 +88,20 @@ class Trace:
         views = [(float(starts[k]), float(starts[k + count])) for k in firsts]
         scores = [_clarity(within(spans, *view)) for view in views]
         clearest = [view for view, score in zip(views, scores, strict=True) if score == max(scores)]
-        return sorted(clearest, key=lambda view: view[1] - view[0])[len(clearest) // 2]
+        length, waiting = np.median(np.diff(clearest)), _waiting(spans, -np.inf, np.inf)
+
+        def oddness(view: tuple[float, float]) -> float:
+            return abs(np.log((view[1] - view[0]) / length)) + 4 * abs(
+                _waiting(spans, *view) - waiting
+            )
+
+        return min(clearest, key=oddness)
 
     def excerpt(self) -> dict[str, list[float]]:
         """What the usual timeline shows, as plain lists."""
         start, end = self.usual_view()
-        spans = within(self.spans[np.isin(self.spans["worker"], self.usual_lanes())], start, end)
+        spans = within(self.spans, start, end)
+        spans = spans[np.isin(spans["worker"], self.usual_lanes()) | (spans["detail"] == WRITE)]
         columns = {name: spans[name].tolist() for name in SPAN.names or ()}
         return columns | {"view": [start, end]}
 
@@ -119,6 +130,14 @@ class Trace:
 def within(spans: Records, start: float, end: float) -> Records:
     """Those that overlap this time."""
     return spans[(spans["end"] > start) & (spans["start"] < end)]
+
+
+def _waiting(spans: Records, start: float, end: float) -> float:
+    """Its share of this time, in the spans that are not summed."""
+    spans = spans[~np.isin(spans["detail"], SUMMED)]
+    seconds = spans["end"].clip(start, end) - spans["start"].clip(start, end)
+    is_waiting = SHARE_OF[spans["detail"]] == SHARES.index(WAITING)
+    return float(seconds[is_waiting].sum() / (seconds.sum() or 1))
 
 
 def _clarity(spans: Records) -> tuple[int, int, int]:

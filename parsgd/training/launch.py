@@ -20,6 +20,7 @@ from parsgd.errors import OptionError, whole_number
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.parts import pack
 from parsgd.kernels.rows import PairRows
+from parsgd.machines import Machine
 from parsgd.problem.compiled.conditioning import COLUMNS, needs
 from parsgd.problem.problem import Problem
 from parsgd.problem.risk import Risk
@@ -81,6 +82,8 @@ class Launch:
 
 
 def check_backend(backend: Any) -> Backend:
+    if isinstance(backend, Machine):
+        raise OptionError("a machine is no back end; give backend=parsgd.Simulator(machine=...)")
     if not isinstance(backend, Backend):
         raise OptionError(f"backend must be one such as parsgd.Simulator(), not {backend!r}")
     return backend

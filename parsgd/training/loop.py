@@ -117,7 +117,9 @@ class TrainingLoop:
             spans, points = joined(session.notes)
             spans = tracing.whole_lanes(spans, diagnostics, diagnosis, session.seconds)
             points = tracing.in_users_variables(points, launch, self.start)
-            self.notes = tracing.after_preparation(Notes(spans, points), launch, prepared)
+            notes = tracing.after_preparation(Notes(spans, points), launch, prepared)
+            seconds = self.recorder.totals.seconds - self.recorder.earlier_seconds
+            self.notes = tracing.until(notes, launch, prepared + session.seconds, seconds)
 
     def _run_through_pauses(self, bar: ProgressBar, interrupt: Interrupt) -> str:
         job, session, options = self._job, self.session, self._options

@@ -169,6 +169,7 @@ class Result(RunRecord, Fitted):
         title = f"{self.strategy}, {workers_in_words(self.workers)}"
         if machine := self.settings.get("machine"):
             title += f" on {machine}"
+        title += ", diverged" if self.status == "diverged" else ""
         return title + (", more processes than cores" if self.oversubscribed else "")
 
     def summary(self) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from parsgd.problem.problem import Problem
 from parsgd.storage.result_format import Diagnosis
 from parsgd.tracing.lanes import by_worker, spans_of, whole_lane
 from parsgd.tracing.spans import (
+    MERGE,
     MESSAGE,
     MOST_WEIGHTS,
     OTHER,
@@ -54,6 +55,15 @@ def after_preparation(notes: Notes, launch: Launch, seconds: float) -> Notes:
     return notes._replace(spans=np.concatenate([first, notes.spans]))
 
 
+def until(notes: Notes, launch: Launch, last: float, seconds: float) -> Notes:
+    """After the `last` span, the run's model may yet have needed a merge, or an average."""
+    if not seconds > last * (1 + 1e-9):
+        return notes
+    ranks = np.arange(launch.job.processes)
+    final = spans_of(ranks, MERGE, np.full(ranks.size, last), np.full(ranks.size, seconds))
+    return notes._replace(spans=np.concatenate([notes.spans, final]))
+
+
 def in_users_variables(points: Records, launch: Launch, start: Array) -> Records:
     """Each path also gets the start as its first point."""
     names = [f"w{j}" for j in range(launch.job.size)]
@@ -87,11 +97,15 @@ def trace_of(notes: Notes, launch: Launch, w: Array) -> Trace:
 
 def _two_weights(launch: Launch) -> dict[str, int]:
     """Their names and places. Of three, the intercept is left out."""
-    job, found = launch.job, {}
-    for name, places in launch.problem.risk.parts(np.arange(job.size)).items():
-        for k, place in enumerate(np.ravel(places).tolist()):
+    job, problem, found = launch.job, launch.problem, {}
+    for name, places in problem.risk.parts(np.arange(job.size)).items():
+        labels = [f"{name}[{k}]" for k in range(np.size(places))] if np.size(places) > 1 else [name]
+        if name == "weights" and problem.model.is_plain:
+            features = problem.encoder.feature_names()
+            labels = [f"weight of {'column ' * each.isdigit()}{each}" for each in features]
+        for label, place in zip(labels, np.ravel(places).tolist(), strict=False):
             if place >= job.source.idle_weights:
-                found[name if np.size(places) == 1 else f"{name}[{k}]"] = int(place)
+                found[label] = int(place)
     if len(found) == MOST_WEIGHTS:
         found.pop("intercept", None)
     return found

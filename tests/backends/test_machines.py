@@ -79,6 +79,15 @@ def test_a_cost_that_is_given_takes_the_place_of_the_machines():
     assert seconds(Hogwild(), 8, machine="graviton3", **free) == pytest.approx(500)
 
 
+def test_a_network_that_is_given_slows_a_shared_vector_on_a_machine_too():
+    assert seconds(parsgd.Master(), 4, machine="graviton3", latency=1e-3) > 4000 * 1e-3 / 8
+
+
+def test_slow_workers_are_slow_in_their_merges_and_their_preparation_too():
+    slow, usual = (seconds(parsgd.CurvatureMerge(), 4, speeds=[x] * 4) for x in (0.1, 1))
+    assert slow == pytest.approx(10 * usual)
+
+
 def test_a_named_machine_is_named_in_results_and_studies():
     backend = specs.parse("backend", "simulator:machine=EPYC_7R13")
     assert repr(backend) == "Simulator(machine='epyc-7r13')"
@@ -104,6 +113,8 @@ def test_a_machine_is_saved_and_replaces_no_other_file(tmp_path):
     ("make", "words"),
     [
         (lambda: Simulator(machine="epyc-7r31"), "did you mean 'epyc-7r13'"),
+        (lambda: Simulator("epyc-7742"), "machine='epyc-7742'"),
+        (lambda: Machine("swapped", 8, 4e-8, 4e10, 1e10), "cannot be larger"),
         (lambda: Simulator(machine="absent.json"), "absent.json"),
         (lambda: Machine("in nanoseconds", 8, 40, 1e10, 4e10), "latency"),
         (lambda: Machine("in gigabytes", 8, 4e-8, 10, 40), "core_bandwidth"),

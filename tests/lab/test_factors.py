@@ -59,6 +59,8 @@ def test_any_field_of_a_strategy_or_of_its_rule_is_a_factor():
     assert found == run(GIVEN, strategy, 4, 2, 0.05, backend=EXACT).objective
     with pytest.raises(parsgd.OptionError, match="did you mean 'momentum'"):
         compare(strategies, momentun=[0.1])
+    with pytest.raises(parsgd.OptionError, match="none of these strategies has local_steps"):
+        compare([Hogwild()], local_steps=[1, 2])
 
 
 def test_a_field_that_is_named_like_a_column_gets_its_own():
@@ -79,7 +81,7 @@ def test_the_back_end_is_a_factor_with_a_baseline_of_its_own(tmp_path):
         [480, 480, 120, 120]
     )
     assert table["throughput_speedup"].tolist() == pytest.approx([1, 1, 4, 4])
-    assert "Sequential, backend read_seconds=0.001" in legend(results.plot(ax=axes()))[1]
+    assert "Sequential, backend.read_seconds=0.001" in legend(results.plot(ax=axes()))[1]
     with pytest.raises(parsgd.OptionError, match="clocks cannot be compared"):
         compare([Sequential()], backend=[EXACT, parsgd.Processes()])
 
@@ -142,7 +144,7 @@ def test_latex_has_rules_and_the_chosen_columns(grid):
         r"\midrule",
     ]
     assert lines[5] == rf"3 & 0.1 & {grid.table()['gap'][1]:.1e} & 480 \\"
-    assert lines[-2] == r"\bottomrule"
+    assert lines[-3] == r"\bottomrule" and "simulated" in lines[-2]
 
 
 def test_a_callback_sees_each_timed_run_and_cannot_stop_it():
@@ -177,3 +179,11 @@ def test_a_study_that_goes_on_keeps_its_doubts(tmp_path, monkeypatch):
     monkeypatch.setattr("parsgd.support.load.LoadMeter.cores_taken", lambda *_: 0)
     assert compare([Sequential()], **options).warnings == first.warnings
     assert ["busy" in each or "so short" in each for each in first.warnings] == [True, True]
+
+
+def test_a_large_legend_does_not_squeeze_the_axes():
+    backends = [Simulator(latency=x, bandwidth=y) for x in (1e-7, 2e-7) for y in (1e9, 2e9, 3e9)]
+    ax = compare([Synchronous()], [2, 3], local_steps=[10, 20], backend=backends).plot()
+    ax.figure.draw_without_rendering()
+    plt.close(ax.figure)
+    assert ax.get_window_extent().width / ax.figure.dpi > 4

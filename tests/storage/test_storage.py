@@ -193,4 +193,4 @@ def test_a_stored_trace_opens_whole():
     folder = STORED / "format-5" / "models" / "traced"
     result, wanted = parsgd.Result.load(folder), pd.read_csv(folder / "trace.csv")
     pd.testing.assert_frame_equal(result.trace, wanted, check_dtype=False)
-    assert result.plot("path", Figure().subplots()).get_xlabel() == "weights[0]"
+    assert result.plot("path", Figure().subplots()).get_xlabel().startswith("weight of")

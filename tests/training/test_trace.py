@@ -35,7 +35,8 @@ def check_lanes(result, tolerance):
         assert (lane["end"] > lane["start"]).all() and lane[
             "end"
         ].max() <= result.seconds * 1.000001
-        assert_allclose(lane["start"], [0, *lane["end"][:-1]], atol=1e-9 * result.seconds)
+        edges = [*lane["start"], result.seconds], [0, *lane["end"]]
+        assert_allclose(*edges, atol=1e-9 * result.seconds)
         for activity in "computing", "waiting":
             own = lane[lane["activity"] == activity]
             error = (own["end"] - own["start"]).sum() - getattr(found, activity)[worker]
@@ -123,6 +124,16 @@ def test_the_timeline_marks_the_writes_that_overtook_a_read():
     ax = run(problem(), Hogwild(), 4, 2, backend=backend, trace=True).plot("timeline", axes())
     assert "the 3 writes that overtook its read" in labels(ax)
     assert [label.get_text() for label in ax.get_yticklabels()] == [f"worker {k}" for k in range(4)]
+    some = run(problem(), Hogwild(), 4, 2, backend=backend, trace=True).plot(ax=axes(), workers=[0])
+    assert "the 3 writes that overtook its read,\n3 of them in other lanes" in labels(some)
+
+
+@pytest.mark.parametrize("strategy", [Hogwild(), Synchronous(500)], ids=repr)
+def test_a_run_that_is_cut_short_has_a_whole_trace(strategy):
+    backend = Simulator(latency=0.5, **UNIT)
+    result = run(problem(20_000), strategy, 4, 9, max_seconds=900, backend=backend, trace=True)
+    check_lanes(result, 0.01)
+    assert result.samples < 2000 and {"read", "rows"} & set(result.trace["detail"])
 
 
 @pytest.mark.slow
@@ -143,7 +154,7 @@ def test_a_path_is_that_of_plain_sgd(strategy):
     ax = result.plot("path", axes())
     (line,) = (each for each in ax.collections if each.get_label() == "worker 0")
     assert_allclose([segment[1] for segment in line.get_segments()], np.array(past)[1:, :2])
-    assert (ax.get_xlabel(), ax.get_ylabel()) == ("weights[0]", "weights[1]")
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("weight of column 0", "weight of column 1")
 
 
 @pytest.mark.slow

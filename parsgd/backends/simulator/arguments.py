@@ -8,6 +8,7 @@ import numpy as np
 
 from parsgd.backends.simulator import job_times
 from parsgd.errors import OptionError, one_of, real_number
+from parsgd.machines import NAMED, Machine
 from parsgd.support.values import Numbers
 
 _MEASURABLE = (
@@ -35,6 +36,8 @@ def measurements(name: str, given: Mapping[str, Sequence[float]]) -> _Measuremen
 
 
 def times_of_jobs(name: str, given: object) -> str | Numbers:
+    if isinstance(given, Machine) or (isinstance(given, str) and given in NAMED):
+        raise OptionError(f"give a machine by its keyword, as in Simulator(machine={given!r})")
     if isinstance(given, str):
         return one_of(name, given, job_times.NAMES)
     times = numbers(name, given, least=0)

@@ -211,7 +211,9 @@ class Simulator(Backend):
 
         sockets = np.arange(job.workers) // (self.socket_cores or job.workers)
         distance = 1 + (self.remote - 1) * (1 - share_of_pairs(sockets))
-        miss, line = _given_or(self.miss_seconds, own.miss_seconds), own.line_seconds
+        has_network = self.latency is not None or self.bandwidth is not None
+        miss = _given_or(self.miss_seconds, None if has_network else own.miss_seconds)
+        line = own.line_seconds
         network, stream = self._network(job, own, node_of, 1 if miss is None else distance), 0.0
         if miss is None:  # the shared vector is as if spread over the network
             miss, stream = network.link(0, 0)
@@ -231,7 +233,7 @@ class Simulator(Backend):
             line=float(line),
             stream=stream,
             merge=distance * _given_or(self.merge_seconds, job.dtype.itemsize / own.bandwidth),
-            arithmetic=rows.arithmetic * float(own.crowding.max()),
+            arithmetic=rows.arithmetic * np.append(slowdowns, own.crowding[job.workers :]),
             cache_bytes=float(_given_or(self.cache_bytes, own.cache_bytes)),
         )
 

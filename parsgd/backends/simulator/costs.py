@@ -28,7 +28,7 @@ class Costs(NamedTuple):
     line: float
     stream: float
     merge: float  # the arithmetic of a merge, for each weight
-    arithmetic: float  # one pass over a number in the cache
+    arithmetic: Array  # one pass over a number in the cache, for each process
     cache_bytes: float
 
     def of_preparation(self, preparation: Preparation) -> float:
@@ -38,4 +38,5 @@ class Costs(NamedTuple):
             float(np.maximum(self.read + self.write, self.streaming).max()),
         )
         sums = sum(self.network.all_reduce(workers, size) for size in preparation.sums)
-        return preparation.rows / workers * row + preparation.numbers * self.arithmetic + sums
+        repeated = preparation.numbers * float(self.arithmetic[:workers].max())
+        return preparation.rows / workers * row + repeated + sums

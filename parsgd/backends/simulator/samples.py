@@ -135,7 +135,7 @@ class SampleSession(Session):
             np.zeros(slots, DELAYED),
             np.zeros((slots, job.scratch_size), job.dtype),
         )
-        counts = timing_probe(job, variables, self._ranks)
+        counts = timing_probe(job, variables, self._ranks, warms_up=False)
         return kind(*counts, scheduler, run, workers, costs.job_times, coherence, *delayed)
 
     def _virtual_task(self, task: Task) -> virtual.VirtualTask:

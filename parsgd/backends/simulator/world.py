@@ -70,6 +70,7 @@ class World:
     def __init__(self, job: Job, costs: Costs) -> None:
         self.job, self.costs = job, costs
         self.row_seconds = (costs.read + costs.write).tolist()
+        self.number_seconds = costs.arithmetic.tolist()
         self.streaming_seconds = costs.streaming.tolist()
         # Each has its time, a ticket that breaks ties, a rank, and a message or None to wake it.
         self.events: list[tuple[float, int, int, Any]] = []
@@ -254,7 +255,7 @@ class VirtualCommunicator(Communicator):
         yield rows
 
     def spend_on_arithmetic(self, numbers: float) -> None:
-        self._pass(MERGE, self.clock + numbers * self.world.costs.arithmetic)
+        self._pass(MERGE, self.clock + numbers * self.world.number_seconds[self.rank])
 
     async def spend_on_update(self) -> None:
         self._pass(OTHER, self.clock + self.world.costs.serve)

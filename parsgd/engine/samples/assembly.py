@@ -159,7 +159,7 @@ def sample_task(job: Job, variables: Variables, rank: int, *, races: bool = Fals
     if job.is_scaled:
         task = task._replace(penalty=ScalePenalty.create(job.penalty.l2, feed.steps.size))
     if job.diagnose or rule.has_damping:
-        task = task._replace(probe=timing_probe(job, variables, [rank]))
+        task = task._replace(probe=timing_probe(job, variables, [rank], warms_up=True))
     if optimizer:
         return task._replace(writes=OptimizerWrites.create(optimizer, job.dtype))
     if races and access.atomic:
@@ -170,11 +170,12 @@ def sample_task(job: Job, variables: Variables, rank: int, *, races: bool = Fals
     return task
 
 
-def timing_probe(job: Job, variables: Variables, ranks: list[int]) -> TimingProbe:
+def timing_probe(job: Job, variables: Variables, ranks: list[int], warms_up: bool) -> TimingProbe:
     """For the processes with these ranks."""
     tracer: Tracer | NoTracer = NoTracer()
     if job.trace:
-        window = window_of(job.positions(job.samples), job.positions(job.rows), job.workers)
+        per_epoch = job.positions(job.rows) if warms_up else 0
+        window = window_of(job.positions(job.samples), job.workers, per_epoch)
         unscaled = job.penalty.unpenalised if job.is_scaled else job.size
         tracer = Tracer.create(window, variables.version, ranks, job.traces_paths, unscaled)
     return TimingProbe.create(variables.running, variables.version, tracer)

@@ -11,7 +11,7 @@ from parsgd.tracing.spans import POINT, SPAN, STEPS_NOTED, Notes
 # The window's updates: so many for each worker, within these bounds.
 _UPDATES_OF_EACH, _FEWEST_UPDATES, _MOST_UPDATES = 32, 2048, 1 << 15
 _SPANS_PER_UPDATE, _MOST_POINTS = 8, 1 << 14
-# It opens once the workers are under way, and away from the checkpoints at round parts of an epoch.
+# For real processes it opens once they are under way, and away from the usual checkpoints.
 _WARM_UPDATES_OF_EACH, _SHARE_OF_EPOCH = 20_000, 0.37
 _SPANS, _POINTS, _SPANS_TAKEN, _POINTS_TAKEN = range(4)
 _WRITES, _NEXT_NOTED = range(2)
@@ -108,7 +108,8 @@ class Tracer(NamedTuple):
         return Notes(self.spans[spans_taken:spans].copy(), self.points[points_taken:points].copy())
 
 
-def window_of(updates: int, per_epoch: int, workers: int) -> range:
+def window_of(updates: int, workers: int, per_epoch: int) -> range:
+    """With `per_epoch` 0, it opens at once."""
     count = min(max(_UPDATES_OF_EACH * workers, _FEWEST_UPDATES), _MOST_UPDATES)
     first = min(_WARM_UPDATES_OF_EACH * workers, int(_SHARE_OF_EPOCH * per_epoch), updates - count)
     return range(max(first, 0), max(first, 0) + count)

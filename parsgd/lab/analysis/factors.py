@@ -120,12 +120,12 @@ class Factors:
             found["workers"] = workers_in_words(entry["workers"])
         for factor in self.shown:
             if factor in own and (is_joined or not is_fixed_by_label(factor)):
-                found[factor] = f"{title(factor)}={option_in_words(own[factor])}"
+                found[factor] = f"{title(factor, '.')}={option_in_words(own[factor])}"
         return {factor: text for factor, text in found.items() if not _is_along(factor, along)}
 
 
-def title(name: str) -> str:
-    return name.removeprefix("strategy__").replace("__", " ")
+def title(name: str, joint: str = " ") -> str:
+    return name.removeprefix("strategy__").replace("__", joint)
 
 
 def _is_along(name: str, axes: list[str]) -> bool:

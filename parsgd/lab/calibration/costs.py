@@ -96,7 +96,7 @@ def _machine(problem: Problem, costs: Costs, times: Times) -> Machine:
         name=f"calibrated {machine.describe_machine()['processor']}",
         cores=None,
         latency=max(typical["miss_seconds"], 1e-9),
-        core_bandwidth=typical["one core"],
+        core_bandwidth=min(typical["one core"], typical["all cores"]),
         memory_bandwidth=typical["all cores"],
         memory_cores=machine.default_cores(),
         cache_bytes=machine.private_cache_bytes(),

@@ -138,6 +138,10 @@ def _variants(strategies: Strategies, arguments: Keywords) -> list[tuple[str, St
                     namesakes.append(code)
                 number = namesakes.index(code) + 1
                 found.append((f"{name} #{number}" if number > 1 else name, variant, code))
+    fields_had = {name for _, variant, _ in found for name in _fields(variant)}
+    for name in lists:
+        if len(lists[name]) > 1 and name.split("__")[0] not in fields_had:
+            raise OptionError(f"none of these strategies has {name}, so it cannot be varied")
     return found
 
 

@@ -51,11 +51,19 @@ def readable(
                 heading,
                 [_cell(row, column, show, intervals, whole) for row, whole in rows],
             )
+    if "speedup" in chosen and "seconds_to_target" not in chosen:
+        is_missed = table["seconds_to_target"] == math.inf
+        shown["speedup"] = (
+            shown["speedup"][0],
+            np.where(is_missed, "not reached", shown["speedup"][1]),
+        )
     cells = pd.DataFrame(dict(shown[column] for column in chosen), table.index).map(one_line)
 
     # A label may hold any mark.
     text = "".join(cells.drop(columns="strategy", errors="ignore").to_numpy().ravel())
     notes = [note for note in _MARKS if note[0] in text]
+    if columns is not None and study.simulated:
+        notes.append("all runs are simulated")
     if "status" not in chosen and (failed := int(table["failed"].sum())):
         notes.append(f"{failed} of the {table['runs'].sum()} runs failed, and count as the worst")
     if (seeds := table["runs"].min()) > 1:

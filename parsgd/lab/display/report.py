@@ -20,7 +20,7 @@ from parsgd.lab.plots.diagnostics import with_timelines
 from parsgd.lab.plots.styles import finish
 from parsgd.storage import ownership, reports
 from parsgd.storage.metric_names import main_metric
-from parsgd.support.drawing import plain
+from parsgd.support.drawing import MAY_GROW, plain
 from parsgd.training.result import Result
 
 _SIZE = 8.5, 4.2  # of a figure, in inches
@@ -109,7 +109,7 @@ def write_report(results: HasStudy, folder: Path, suffix: str) -> list[Path]:
     study, contents, embedded = results.study, {}, []
     for name, caption, plot in _figures(study):
         figure = Figure(figsize=_SIZE, layout="constrained")
-        ax = plot(results, figure.subplots())
+        ax = plot(results, figure.add_subplot(gid=MAY_GROW))
         if not ax.get_title("left"):
             ax.set_title(plain(_describe(study)), fontsize=9, loc="left")
         images = {form: io.BytesIO() for form in {"png", suffix}}

@@ -95,7 +95,7 @@ def _chosen(study: Study, axes: list[str], fixed: dict[str, Any]) -> list[int]:
 def _new_axes(count: int) -> list[Axes]:
     import matplotlib.pyplot as plt
 
-    columns = min(count, _PANELS_IN_A_ROW)
+    columns = 2 if count == 4 else min(count, _PANELS_IN_A_ROW)
     rows = -(-count // columns)
     figure = plt.figure(figsize=(1.5 + 4 * columns, 3.6 * rows), layout="constrained")
     return [figure.add_subplot(rows, columns, number + 1) for number in range(count)]

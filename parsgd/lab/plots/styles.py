@@ -11,7 +11,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from matplotlib.typing import LineStyleType
 
 from parsgd.lab.analysis.study import Study
-from parsgd.support.drawing import LEGEND_BESIDE
+from parsgd.support.drawing import LEGEND_BESIDE, make_room_for_legend
 from parsgd.support.words import OVERSUBSCRIBED
 
 Style = dict[str, Any]  # keywords for Matplotlib
@@ -94,4 +94,5 @@ def finish(ax: Axes, x: str, y: str, legend: bool = True, title: str = "") -> Ax
     if legend and count:
         look: Style = {"title_fontsize": 8, "alignment": "left", "handlelength": 4}
         ax.legend(title=title or None, ncols=-(-count // 22), **look, **LEGEND_BESIDE)
+        make_room_for_legend(ax)
     return ax
