@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: experiments experiments-full claims bench test test-all lint stress floors clean
+.PHONY: experiments experiments-full claims bench docs test test-all lint stress floors clean
 
 OLDEST := $(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
 CHECK_PYTHON = $(PYTHON) -c 'import platform, sys; \
@@ -38,6 +38,9 @@ claims: .venv-sklearn/installed
 
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m experiments.benchmarks $(ARGS)
+
+docs: .venv-docs/installed
+	.venv-docs/bin/sphinx-build --fail-on-warning --quiet --conf-dir docs/site . build/site
 
 # Most of the time goes to compiling, which one process does on one core.
 test: .venv-test/installed

@@ -37,7 +37,7 @@ METHOD = (
     "separate Newton solver. A figure is a "
     "median over {seeds} seeds, or as many as its answer says. A ratio to `Sequential` has its 90% "
     "interval in brackets. Each conclusion, in bold, is chosen by the code from "
-    "those figures. All numbers are in [tables/](tables/)."
+    "those figures. All numbers are in the folder `tables/`."
 )
 
 

@@ -1,45 +1,46 @@
-"""Draws the pictures of docs/traces.md. They are simulated, so any computer gives the same."""
+"""Draws the manual's pictures. They are simulated, so any computer gives the same."""
 
+import contextlib
+import re
+import shutil
+import tempfile
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
 
 import parsgd
 
-FOLDER = Path(__file__).parents[1] / "docs" / "pictures"
+MANUAL = Path(__file__).parents[1] / "docs"
+FOLDER = MANUAL / "pictures"
 
 
-def timelines() -> Figure:
+def draw_timelines() -> None:
     problem = parsgd.Problem(*parsgd.make_sparse(100_000, 5_000, 60), loss="logistic")
     cases = [
-        (parsgd.Sequential(), 1, 0),
         (parsgd.Synchronous(2_000), 4, 1),
         (parsgd.Master(), 3, 0),
         (parsgd.Locked(), 4, 0),
         (parsgd.Hogwild(), 4, 0),
     ]
-    figure = Figure(figsize=(9.5, 9.5), layout="constrained")
-    panels = figure.subplots(len(cases), height_ratios=[1, 4, 4, 4, 4])
-    for ax, (strategy, workers, stragglers) in zip(panels, cases, strict=True):
+    for strategy, workers, stragglers in cases:
         backend = parsgd.Simulator(machine="xeon-gold-6242", stragglers=stragglers, slowdown=3)
-        parsgd.run(problem, strategy, workers, 2, backend=backend, trace=True).plot("timeline", ax)
-    return figure
+        result = parsgd.run(problem, strategy, workers, 2, backend=backend, trace=True)
+        figure = Figure(figsize=(9.5, 2.3), layout="constrained")
+        result.plot("timeline", figure.subplots())
+        figure.savefig(FOLDER / f"{type(strategy).__name__.lower()}.png", dpi=110)
 
 
-def path() -> Figure:
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(600, 2)) @ [[1, 0.6], [0, 0.6]]
-    problem = parsgd.Problem(X, X @ [2, -1.5] + rng.normal(size=600), "squared", intercept=False)
-    options: dict[str, Any] = {"shards": "label", "backend": parsgd.Simulator(), "trace": True}
-    result = parsgd.run(problem, parsgd.Synchronous(25), 3, 1, 0.03, **options)
-    figure = Figure(figsize=(7.5, 4.6), layout="constrained")
-    result.plot("path", figure.subplots())
-    return figure
+def draw_examples(page: Path) -> None:
+    """Run the page's examples, and keep those of their pictures that it shows."""
+    text = page.read_text()
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        exec("\n".join(re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)), {})
+        for picture in Path().glob("*.png"):
+            if f"(pictures/{picture.name})" in text:
+                shutil.copy(picture, FOLDER)
 
 
 if __name__ == "__main__":
-    FOLDER.mkdir(exist_ok=True)
-    for draw in timelines, path:
-        draw().savefig(FOLDER / f"{draw.__name__}.png", dpi=110)
+    draw_timelines()
+    for name in "tutorial.md", "traces.md":
+        draw_examples(MANUAL / name)

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from helpers import python
 
+import parsgd
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -32,3 +34,14 @@ def test_links_lead_somewhere():
     for page in [*PAGES, *ROOT.glob("results/README.md"), *ROOT.glob("results/claims/README.md")]:
         for target in re.findall(r"\]\((?!http|#)([^)#\s]+)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)
+
+
+@pytest.mark.slow
+def test_the_site_builds_with_no_broken_link_and_has_every_public_name(tmp_path):
+    pytest.importorskip("sphinx")
+    arguments = "--fail-on-warning", "--quiet", "--conf-dir", ROOT / "docs/site", ROOT, tmp_path
+    done = python("-m", "sphinx", *arguments, timeout=600)
+    assert done.returncode == 0, done.stderr
+    reference = (tmp_path / "docs/site/reference.html").read_text()
+    assert not [name for name in parsgd.__all__ if f'id="parsgd.{name}"' not in reference]
+    assert "--trace" in (tmp_path / "docs/site/commands.html").read_text()

@@ -21,7 +21,7 @@ class Worker(Collectives):
     """A worker owns a shard of the rows and a vector of `weights`, which it changes in place.
 
     Every worker takes the same number of steps. If its shard is one row shorter than the others,
-    some of those steps have fewer rows or none. With a server, workers are `Client`s instead.
+    some of those steps have fewer rows or none. With a server, each worker is a `Client`.
 
     On uneven shards too, all workers visit rows at the same rate. `importance` is then the number
     of a shard's rows that each visit stands for, and otherwise it is 1.
