@@ -2,24 +2,21 @@
 
 import contextlib
 import functools
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from parsgd.backends.snapshots import Snapshot
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job, Variables
 from parsgd.engine.rounds.communicator import HALTED, check_for_deadlock
 from parsgd.engine.rounds.ledger import Progress, total_traffic
 from parsgd.engine.rounds.process import Readiness
-from parsgd.engine.samples.strategy import Shared
 from parsgd.engine.strategy import Strategy
-from parsgd.engine.updates.scale import divide
 from parsgd.kernels.compiler import Array, forget_edited_kernels
 from parsgd.kernels.locks import Zeros
 from parsgd.kernels.memory import zeros_to_overlay
-from parsgd.kernels.reduction import mean_squared_spread
 from parsgd.problem.gradients import ModelState
 from parsgd.problem.ranks import Ranks
 from parsgd.storage.plain import CannotBeKept, attributes, from_plain, restore_attributes, to_plain
@@ -30,32 +27,12 @@ _TOTALS = "samples", "computed", "missed", "seconds", "bytes", "rounds", "effort
 _MOST_VAIN_HALTS = 100
 
 
-class MergeCost(NamedTuple):
-    """The cost of bringing the workers' weights together into one model."""
-
-    seconds: float = 0.0
-    bytes: int = 0
-    rounds: int = 0
-
-    @classmethod
-    def of_all_reduce(cls, job: Job, seconds: float) -> "MergeCost":
-        return cls(seconds, len(job.evaluated) * job.size * job.dtype.itemsize, 1)
-
-
 class Stint(NamedTuple):
     """One real process's part in a call of `advance`. All processes read the same clock."""
 
     began: float
     stopped: float
     notes: Notes | None  # if the run is traced
-
-
-class Snapshot(NamedTuple):
-    """The model at a pause. If no process holds it yet, `merge` is what it would take."""
-
-    weights: Array
-    disagreement: float = 0.0  # the workers' mean squared distance from their mean
-    merge: MergeCost = MergeCost()
 
 
 def shared_variables(job: Job, initial: Array) -> Variables:
@@ -92,47 +69,6 @@ def require_saved(found: list[Any]) -> list[Any]:
         if isinstance(own, str):
             raise CannotBeKept(own)
     return found
-
-
-def sample_snapshot(job: Job, w: Array, shared: Shared, divisor: float) -> Snapshot:
-    """The model of a per-sample strategy, with the real time of any merge that it needed."""
-    began, merge = time.perf_counter(), MergeCost()
-    if (weights := shared.merged(w)) is None:
-        weights = w.copy()
-    else:
-        merge = MergeCost(time.perf_counter() - began)
-    divide([weights], job.penalty.unpenalised, divisor)
-    with unscaled(job, copies := shared.copies(), [divisor] * len(copies)):
-        return Snapshot(weights, shared.disagreement(), merge)
-
-
-@contextlib.contextmanager
-def unscaled(job: Job, vectors: Any, divisors: Sequence[float]) -> Iterator[None]:
-    """Let vectors hold the weights that they stand for, and then put back the very same bits."""
-    scaled = [(v, divisor) for v, divisor in zip(vectors, divisors, strict=False) if divisor != 1]
-    originals = [vector.copy() for vector, _ in scaled]
-    for vector, divisor in scaled:
-        divide([vector], job.penalty.unpenalised, divisor)
-    try:
-        yield
-    finally:
-        for (vector, _), original in zip(scaled, originals, strict=True):
-            vector[...] = original
-
-
-def round_snapshot(job: Job, vectors: Array, merge: Callable[[], float]) -> Snapshot:
-    """The model of a round-based strategy: the server's weights, or the mean of the workers'.
-
-    `vectors` has a row for each process. `merge` must put the mean into one more row, the last,
-    and return the seconds that this took.
-    """
-    is_all = len(job.evaluated) == job.workers  # a slice copies nothing
-    disagreement = mean_squared_spread(vectors[slice(job.workers) if is_all else job.evaluated])
-    if job.evaluates_server or disagreement == 0:
-        holder = job.workers if job.evaluates_server else job.evaluated[0]
-        return Snapshot(vectors[holder, : job.size].copy(), disagreement)
-    cost = MergeCost.of_all_reduce(job, merge())
-    return Snapshot(vectors[-1, : job.size].copy(), disagreement, cost)
 
 
 class Session:

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from parsgd.backends.base import MergeCost, Session, Snapshot
+from parsgd.backends.base import Session
+from parsgd.backends.snapshots import MergeCost, Snapshot
 from parsgd.engine.job import Job
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from parsgd.backends.base import Session, Snapshot
+from parsgd.backends.base import Session
+from parsgd.backends.snapshots import Snapshot
 from parsgd.fitted.evaluation import metrics_at, metrics_of
 from parsgd.fitted.fitted import Fitted
 from parsgd.fitted.predictor import Predictor

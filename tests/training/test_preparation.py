@@ -41,6 +41,8 @@ def test_directions_are_not_cheaper_the_second_time():
     first, again = (run(given, CurvatureMerge(), 4, 1, backend=Simulator()) for _ in range(2))
     assert first.seconds == again.seconds > first.resources["preparation_seconds"] > 0
     assert "directions" not in first.overheads
+    dear = run(given, CurvatureMerge(), 4, 1, backend=Simulator(), gradient_cost=1.0)
+    assert dear.resources == first.resources  # it computes no gradient
 
 
 def spectrum_of(given, workers=1):

@@ -7,18 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from parsgd.backends.base import (
-    Backend,
-    MergeCost,
-    Session,
-    Snapshot,
-    Stint,
-    require_saved,
-    saved_or_refusal,
-)
+from parsgd.backends.base import Backend, Session, Stint, require_saved, saved_or_refusal
 from parsgd.backends.mpi.agreement import require_same
 from parsgd.backends.mpi.communicator import MPICommunicator
 from parsgd.backends.mpi.group import Group, world
+from parsgd.backends.snapshots import MergeCost, Snapshot
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job
 from parsgd.engine.rounds.communicator import DONE, HALTED, PAUSED

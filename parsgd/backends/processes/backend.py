@@ -11,17 +11,14 @@ from parsgd.backends.base import (
     Allocator,
     Backend,
     Session,
-    Snapshot,
     arrays_of,
     require_saved,
-    round_snapshot,
-    sample_snapshot,
     shared_variables,
-    unscaled,
 )
 from parsgd.backends.processes import pool
 from parsgd.backends.processes.mailboxes import BUSY, Mailboxes
 from parsgd.backends.processes.members import RoundMember, SampleMember
+from parsgd.backends.snapshots import Snapshot, round_snapshot, sample_snapshot, unscaled
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job, RuleState
 from parsgd.engine.samples.coordination import queue_traffic

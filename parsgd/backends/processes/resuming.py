@@ -2,8 +2,9 @@
 
 import dataclasses
 
-from parsgd.backends.base import Session, Snapshot
+from parsgd.backends.base import Session
 from parsgd.backends.processes.backend import Processes, ProcessSession
+from parsgd.backends.snapshots import Snapshot
 from parsgd.engine.job import Job, RuleState
 from parsgd.kernels.compiler import Array
 

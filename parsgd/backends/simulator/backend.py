@@ -223,6 +223,7 @@ class Simulator(Backend):
         return Costs(
             read=slowdowns * (rows.read + extra),
             write=slowdowns * rows.write,
+            visit=slowdowns * (rows.read + rows.write),
             streaming=job.source.data_bytes / job.rows / own.memory_bandwidths[: job.workers],
             serve=float(rows.write * own.crowding[-1]),
             job_times=job_times.JobTimes.create(self.job_times, self.tail, job.seed),

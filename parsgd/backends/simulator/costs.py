@@ -17,6 +17,7 @@ class Costs(NamedTuple):
 
     read: Array  # the mean for one row, for each worker
     write: Array
+    visit: Array  # both together, without any `gradient_cost` or `straggler`
     streaming: Array  # the least for one row, since the worker has only its share of the memory
     serve: float  # a write at the master or server
     job_times: JobTimes
@@ -35,7 +36,7 @@ class Costs(NamedTuple):
         """Each worker takes an equal share of the rows, so the slowest sets the pace."""
         workers, row = (
             self.read.size,
-            float(np.maximum(self.read + self.write, self.streaming).max()),
+            float(np.maximum(self.visit, self.streaming).max()),
         )
         sums = sum(self.network.all_reduce(workers, size) for size in preparation.sums)
         repeated = preparation.numbers * float(self.arithmetic[:workers].max())

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from parsgd.backends.base import Session, Snapshot, round_snapshot, unscaled
+from parsgd.backends.base import Session
 from parsgd.backends.simulator.costs import Costs
 from parsgd.backends.simulator.world import Transit, World
+from parsgd.backends.snapshots import Snapshot, round_snapshot, unscaled
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job
 from parsgd.engine.rounds.communicator import DONE, HALTED, PAUSED

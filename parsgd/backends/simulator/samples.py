@@ -9,14 +9,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from parsgd.backends.base import (
-    Allocator,
-    MergeCost,
-    Session,
-    Snapshot,
-    sample_snapshot,
-    shared_variables,
-)
+from parsgd.backends.base import Allocator, Session, shared_variables
 from parsgd.backends.simulator import scheduler as turns, task as virtual
 from parsgd.backends.simulator.coherence import CACHE_LINE, LINE_BYTES, Coherence
 from parsgd.backends.simulator.costs import Costs
@@ -31,6 +24,7 @@ from parsgd.backends.simulator.probe import (
 )
 from parsgd.backends.simulator.replay import Recording
 from parsgd.backends.simulator.sample_state import SampleState
+from parsgd.backends.snapshots import MergeCost, Snapshot, sample_snapshot
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job
 from parsgd.engine.rounds.communicator import DONE, check_for_deadlock
