@@ -40,6 +40,7 @@ from parsgd.storage.records import Record
 from parsgd.support import machine
 from parsgd.support.interrupts import deferred_interrupt
 from parsgd.support.progress import ProgressBar
+from parsgd.training.launch import check_callback
 from parsgd.training.options import SWEPT
 
 _USUAL_GAP = 1e-2
@@ -110,8 +111,7 @@ def compare(
     if not isinstance(problem, Problem):
         raise OptionError(f"compare needs a parsgd.Problem, not a {type(problem).__name__}")
     backend = (backends := backend_list(backend))[0]
-    if callback is not None and not callable(callback):
-        raise OptionError(f"callback must be a function, not {callback!r}")
+    check_callback(callback)
     if strategies is None:
         strategies = contenders.to_compare(problem, backend)
         if batch_size is None and problem.risk.usual_batch > 1:

@@ -89,6 +89,11 @@ def check_backend(backend: Any) -> Backend:
     return backend
 
 
+def check_callback(callback: Any) -> None:
+    if callback is not None and not callable(callback):
+        raise OptionError(f"callback must be a function, not {callback!r}")
+
+
 def check_strategy(strategy: Any) -> Strategy:
     if isinstance(strategy, type) and issubclass(strategy, Strategy):
         raise OptionError(f"strategy needs an instance: write {strategy.__name__}()")

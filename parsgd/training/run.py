@@ -15,7 +15,13 @@ from parsgd.support.docstrings import describe_options
 from parsgd.support.interrupts import deferred_interrupt
 from parsgd.support.progress import ProgressBar
 from parsgd.training.keeper import FolderKeeper, Keeper, check_folder
-from parsgd.training.launch import check_backend, check_strategy, count_workers, prepare_launch
+from parsgd.training.launch import (
+    check_backend,
+    check_callback,
+    check_strategy,
+    count_workers,
+    prepare_launch,
+)
 from parsgd.training.methods import first_method
 from parsgd.training.options import DECLARATIONS, Options
 from parsgd.training.outcome import result_of
@@ -79,8 +85,7 @@ def run(
     options = Options(**{name: given[name] for name in DECLARATIONS})
     check_backend(backend)
     check_folder(resume)
-    if callback is not None and not callable(callback):
-        raise OptionError(f"callback must be a function, not {callback!r}")
+    check_callback(callback)
     progress = None if progress is None else flag("progress", progress)
     is_named = strategy is not None
     strategy = check_strategy(strategy) if is_named else first_method(problem, workers, backend)

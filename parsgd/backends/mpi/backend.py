@@ -182,10 +182,9 @@ class _Session(Session):
 
     def resources(self) -> dict[str, float]:
         sheet, workers = self._comm.sheet, self._job.workers
-        each = self._group.gather(sheet.total(WAITING) + sheet.total(MERGING))[
-            : self._job.processes
-        ]
-        seconds = float((self.idle + np.array(each))[:workers].mean())
+        own = sheet.total(WAITING) + sheet.total(MERGING)
+        each = self.idle + np.array(self._group.gather(own)[: self._job.processes])
+        seconds = float(each[:workers].mean())
         return {"bytes_sent": self.bytes, "communication_seconds": seconds}
 
     def close(self) -> None:

@@ -34,10 +34,7 @@ class Costs(NamedTuple):
 
     def of_preparation(self, preparation: Preparation) -> float:
         """Each worker takes an equal share of the rows, so the slowest sets the pace."""
-        workers, row = (
-            self.read.size,
-            float(np.maximum(self.visit, self.streaming).max()),
-        )
+        workers, row = self.read.size, float(np.maximum(self.visit, self.streaming).max())
         sums = sum(self.network.all_reduce(workers, size) for size in preparation.sums)
         repeated = preparation.numbers * float(self.arithmetic[:workers].max())
         return preparation.rows / workers * row + repeated + sums

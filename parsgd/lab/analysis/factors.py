@@ -53,6 +53,11 @@ class Factors:
         self._namesakes = collections.defaultdict[str, list[int]](list)
         for k, entry in enumerate(entries):
             self._namesakes[entry["label"]].append(k)
+        self._shared_labels = {  # those that stand for several strategies
+            label
+            for label, numbers in self._namesakes.items()
+            if _differ(entries[k]["strategy"] for k in numbers)
+        }
 
     def is_of_strategy(self, name: str) -> bool:
         return name in self._fields or name.rpartition("__")[0] in self._fields
@@ -78,7 +83,7 @@ class Factors:
     def row(self, k: int) -> Record:
         """A factor that the configuration does not have is None."""
         entry, label = self._entries[k], self._entries[k]["label"]
-        if _differ(self._entries[other]["strategy"] for other in self._namesakes[label]):
+        if label in self._shared_labels:
             label += f" {entry['strategy']}"
         values = {name: self.settings[k].get(name) for name in self.varied}
         return {"strategy": label, "workers": entry["workers"], **values, "family": entry["family"]}
