@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from parsgd.kernels.compiler import Array, Index, u64
+from parsgd.kernels.compiler import Array, Index, Real, inline, u64
 from parsgd.kernels.intrinsics import like
+from parsgd.kernels.rows import Rows
 from parsgd.models.axes import FEATURES, OUTPUTS, Axes
 from parsgd.models.base import Data, Model, ScoreRows, Sink
 from parsgd.models.layer import as_matrix, layer_counts, project, spread, times_rows
@@ -16,6 +17,25 @@ if TYPE_CHECKING:
 
 # A larger vector no longer fits in a core's private cache, so prefetching pays.
 _CACHED_WEIGHTS = 1 << 17
+
+
+@inline
+def _update_sparse(X: Rows, first: Index, last: Index, rule: Sink, w: Array, slope: Real) -> None:
+    """Update each of the row's weights, but read four entries of the row before any is written.
+
+    A processor may make each load wait until it knows where the earlier stores go, and some begin
+    to after a millisecond in one loop. Entry by entry, a long run is then 1.5 times slower than the
+    same rows in short rounds, which would flatter every strategy that has rounds.
+    """
+    rest = last - (last - first) % u64(4)
+    for p in range(first, rest, u64(4)):
+        q, r, s = p + u64(1), p + u64(2), p + u64(3)
+        columns = X.column(p, first), X.column(q, first), X.column(r, first), X.column(s, first)
+        values = X.value(p), X.value(q), X.value(r), X.value(s)
+        for k in range(4):
+            rule.update(w, u64(1) + columns[k], slope * values[k])
+    for p in range(rest, last):
+        rule.update(w, u64(1) + X.column(p, first), slope * X.value(p))
 
 
 class Linear(Model):
@@ -41,8 +61,7 @@ class Linear(Model):
         if data.X.is_dense():
             rule.update_run(w, 1, last - first, slope, data.X.values, first)
         else:
-            for p in range(first, last):
-                rule.update(w, u64(1) + data.X.column(p, first), slope * data.X.value(p))
+            _update_sparse(data.X, first, last, rule, w, slope)
         if data.intercept:
             rule.update(w, 0, slope)
 
