@@ -9,7 +9,7 @@ import numpy as np
 from parsgd.engine.samples.probe import MERGING, STALENESS_BINS, STALENESS_SUM, WAITING, Staleness
 from parsgd.engine.samples.python_batches import OptimizerWrites
 from parsgd.engine.samples.task import Task
-from parsgd.engine.updates.writer import CountedWrites
+from parsgd.engine.updates.lost_writes import CountedWrites
 from parsgd.kernels.compiler import Array
 
 

@@ -9,6 +9,7 @@ from parsgd import Hogwild, Locked, Master, run
 from parsgd.engine.samples.task import LIMIT, NEXT
 from parsgd.kernels.locks import Lock
 from parsgd.strategies.hogwild import hogwild
+from parsgd.training import loop
 
 pytestmark = pytest.mark.alone
 ROWS, EPOCHS = 50_000, 20
@@ -92,6 +93,24 @@ def test_guarded_strategies_report_no_lost_writes(strategy):
     result = diagnosed(strategy)
     assert result.diagnosis.lost_writes == 0
     assert result.staleness.sum() == result.samples
+
+
+@two_cores
+@pytest.mark.parametrize("batch_size", [1, 8])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_diagnosis_checks_few_writes_and_makes_all(sparse, batch_size, monkeypatch):
+    """Checking every write made a lock last 13 times as long, and so showed waits of its own."""
+    checked, summarise = [], loop.diagnose
+
+    def spy(found, *more):
+        checked.append(sum(each.writes for each in found))
+        return summarise(found, *more)
+
+    monkeypatch.setattr(loop, "diagnose", spy)
+    given, strategy = problem(20_000, 30, sparse=sparse), Locked(batch_size=batch_size)
+    plain, diagnosed = (run(given, strategy, 2, 5, diagnose=each) for each in (False, True))
+    assert diagnosed.objective == pytest.approx(plain.objective, rel=1e-3)
+    assert 0 < checked[-1] < 0.01 * 31 * diagnosed.samples / batch_size
 
 
 def test_atomic_writes_all_arrive_while_they_are_diagnosed():

@@ -17,10 +17,11 @@ from parsgd.engine.samples.units import (
     WithWeightsAfterRead,
     WithWeightsAsRead,
 )
+from parsgd.engine.updates.lost_writes import CountedWrites
 from parsgd.engine.updates.penalty import per_row
 from parsgd.engine.updates.scale import ScalePenalty
 from parsgd.engine.updates.state import RacedSums, State
-from parsgd.engine.updates.writer import AtomicWrites, CountedWrites, PlainWrites, writes_for
+from parsgd.engine.updates.writer import AtomicWrites, PlainWrites, writes_for
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.draws import key_of_draws
 from parsgd.kernels.memory import aligned_zeros
@@ -166,7 +167,7 @@ def sample_task(job: Job, variables: Variables, rank: int, *, races: bool = Fals
         return task._replace(writes=AtomicWrites())
     # Counting changes the rounding, so it is kept to the runs that cannot be repeated anyway.
     if job.diagnose and feed.is_shared:
-        return task._replace(writes=CountedWrites(np.zeros(2, np.int64)))
+        return task._replace(writes=CountedWrites.create(task.writes))
     return task
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from parsgd.engine.updates.penalty import ProximalStep
 from parsgd.engine.updates.state import State
 from parsgd.kernels.compiler import Array, Index, Real, inline, methods, u64
-from parsgd.kernels.intrinsics import compare_and_swap, exchange, like, load_acquire
+from parsgd.kernels.intrinsics import compare_and_swap, like, load_acquire
 from parsgd.kernels.static import StaticInt
 from parsgd.models.base import Sink
 from parsgd.problem.penalty import Penalty
@@ -26,10 +26,6 @@ class _NoFields(NamedTuple):
     unused: int = 0
 
 
-class _Counts(NamedTuple):
-    counts: Array  # all writes, and those that were lost
-
-
 @methods
 class PlainWrites(_NoFields, Writes):
     """An ordinary load and store, which can overwrite another worker's update."""
@@ -46,17 +42,6 @@ class AtomicWrites(_NoFields, Writes):
         seen = load_acquire(w, j)
         while not compare_and_swap(w, j, seen, update.moved(seen)):
             seen = load_acquire(w, j)
-
-
-@methods
-class CountedWrites(_Counts, Writes):
-    """Plain writes that notice when they have overwritten another worker's."""
-
-    def move(self, w: Array, j: Index, update: ProximalStep) -> None:
-        seen = load_acquire(w, j)
-        found = exchange(w, j, update.moved(seen))
-        self.counts[0] += 1
-        self.counts[1] += abs(found - seen) > 0  # a NaN after divergence is not a race
 
 
 @methods
