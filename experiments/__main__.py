@@ -13,31 +13,32 @@ from typing import Any
 
 import parsgd
 from experiments import (
-    communication,
     convergence,
-    locking,
+    costs,
+    drift,
     many_workers,
     network,
     overlap,
     passes,
     period,
+    race,
     reviews,
     scaling,
     slow_links,
     word_vectors,
 )
-from experiments.common import RESULTS, Setup, answer_of, be_quiet, process_pool, warm_up
+from experiments.common import RESULTS, Setup, answer_of, be_quiet, process_pool
 
-STUDIES = convergence, period, locking, scaling, many_workers, overlap, passes, communication
-FULL_STUDIES = network, slow_links, word_vectors
-SIDE_BY_SIDE = passes, communication  # they use only the reviews, and measure no real time
+STUDIES = convergence, costs, period, overlap, many_workers, drift, passes
+FULL_STUDIES = scaling, network, slow_links, word_vectors
+SIDE_BY_SIDE = drift, passes  # they use only the classifier, and measure no real time
 METHOD = (
-    "Unless an answer says otherwise, the problems are L2-penalised linear models without an "
-    "intercept. The gap is (objective − optimum) / (start − optimum), with the optimum from a "
-    "separate Newton solver. A figure is a "
-    "median over {seeds} seeds, or as many as its answer says. A ratio to `Sequential` has its 90% "
-    "interval in brackets. Each conclusion, in bold, is chosen by the code from "
-    "those figures. All numbers are in the folder `tables/`."
+    "The *classifier* is logistic regression on tf-idf of single words, with an L2 penalty and no "
+    "intercept. Its *gap* is (objective − optimum) / (start − optimum). The *word vectors* are "
+    "skip-gram with 100 dimensions. A figure is a median over {seeds} seeds, with its 90% interval "
+    "in brackets, and a ratio is to `Sequential`. The code fills in each conclusion from its "
+    "table, and the folder `tables/` has all the numbers. Real speeds differ from run to run, "
+    "often by more than their intervals."
 )
 
 
@@ -50,22 +51,12 @@ def _commit() -> str:
         return ""
 
 
-def _compile_while_loading(setup: Setup) -> None:
-    """One process would compile the first study's kernels one after another."""
-    strategies = [parsgd.Sequential(), *convergence.PARALLEL]
-    with process_pool(len(strategies)) as pool:
-        compiled = pool.map(warm_up, strategies)
-        parsgd.optimum(setup.reviews)
-        list(compiled)
-
-
 def _answers(modules: list[ModuleType], setup: Setup) -> Generator[tuple[Any, list[str]]]:
     """Each study's answer and warnings, in order."""
     for is_side_by_side, group in itertools.groupby(modules, SIDE_BY_SIDE.__contains__):
         studies = [module.study for module in group]
         if is_side_by_side:
-            light = Setup(setup.folder, setup.full)
-            light.reviews = setup.reviews
+            light = setup.for_another_process()
             with process_pool(len(studies)) as pool:
                 yield from pool.map(answer_of, studies, itertools.repeat(light))
         else:
@@ -90,8 +81,8 @@ def main() -> None:
     (setup.folder / "tables").mkdir(parents=True, exist_ok=True)
     be_quiet()
     parts, began = [], time.perf_counter()
-    if studies[0] is convergence:
-        _compile_while_loading(setup)
+    if studies[0] in (convergence, costs):
+        race.compile_while_loading(setup)
     answers = _answers(studies, setup)
     for number, module in enumerate(studies, 1):
         print(f"{number}/{len(studies)} {module.__doc__}", file=sys.stderr)
@@ -120,7 +111,7 @@ def main() -> None:
         ),
         METHOD.format(seeds=setup.seeds),
         *setup.left_out,
-        *([reviews.CREDIT] if "reviews" in vars(setup) and "IMDB" in setup.reviews.name else []),
+        *([reviews.CREDIT] if setup.has_reviews else []),
     ]
     (setup.folder / "README.md").write_text("\n\n".join(opening + parts) + "\n")
     print(*setup.left_out, setup.folder / "README.md", sep="\n")

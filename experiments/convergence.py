@@ -1,38 +1,73 @@
 """Does SGD still converge when workers reconcile their versions?"""
 
-from experiments.common import Answer, Setup, describe, figure, listing, pick, ratio
-from parsgd import BufferedHogwild, Hogwild, Locked, Master, Sequential, Synchronous
+from typing import Any
 
-PARALLEL = Synchronous(), Master(), Locked(), Hogwild(), BufferedHogwild()
+import parsgd
+from experiments import race
+from experiments.common import Answer, Setup
+from experiments.display import describe, figure, listing, ratio, table
+from experiments.race import CLASSIFIER, WORD_VECTORS
+
+
+def _span(rows: dict[str, Any]) -> str:
+    progress = [row["progress_per_sample"] for row in rows.values()]
+    return f"{min(progress):.2f} to {max(progress):.2f}"
 
 
 def study(setup: Setup) -> Answer:
-    strategies = Sequential(), *PARALLEL
-    options = {"epochs": 3, "checkpoints": 10}
-    results = setup.compare("convergence", setup.reviews, strategies, **options)
-    title = (
-        f"{describe(setup.reviews)}; real processes, each with its tuned step; medians and 90% "
-        f"intervals of {setup.seeds} seeds; the dotted line is the target"
-    )
-    with figure(setup.folder / "convergence.png", title, 1, 2, (5, 3.4)) as axes:
-        for ax, x in zip(axes, ("epochs", "seconds"), strict=True):
-            results.plot(ax=ax, x=x)
-    rows = {type(strategy).__name__: pick(results, strategy) for strategy in strategies}
-    if missed := [name for name, row in rows.items() if row["reached"] < row["runs"]]:
-        conclusion = f"Not always: {listing(missed)} missed a gap of 0.01 with some seed."
+    results = race.results_of(setup)
+    linear, words = (race.parallel_rows(results[model]) for model in (CLASSIFIER, WORD_VECTORS))
+    _draw(setup, results)
+    rows = [*linear.values(), *words.values()]
+    if missed := [row["family"] for row in rows if row["reached"] < row["runs"]]:
+        conclusion = f"Not always: {listing(sorted(set(missed)))} missed a target with some seed."
     else:
-        conclusion = f"Yes: with {setup.cores} workers, every strategy reaches a gap of 0.01."
-    lines = [
-        "| | Gap after 3 epochs | Progress per sample | Throughput | Speed-up to a gap of 0.01 |",
-        "|---|---|---|---|---|",
+        conclusion = (
+            f"Yes. On {setup.cores} cores every strategy reaches both targets. Its progress per "
+            f"row is {_span(linear)} times Sequential's for the classifier, and "
+            f"{_span(words)} times for word vectors."
+        )
+    cells = [
+        (
+            name,
+            row["workers"],
+            *(ratio(each[name], "progress_per_sample") for each in (linear, words)),
+            f"{words[name]['mean_staleness']:.1f}",
+        )
+        for name, row in linear.items()
     ]
-    for name, row in rows.items():
-        ratios = (ratio(row, x) for x in ("progress_per_sample", "throughput_speedup", "speedup"))
-        cells = ["1"] * 3 if name == "Sequential" else ratios
-        marked = name + ("†" if row["oversubscribed"] else "")
-        lines.append(f"| {marked} | {row['gap']:.1e} | {' | '.join(cells)} |")
+    headings = "Strategy", "Workers", "Progress, classifier", "Progress, word vectors", "Staleness"
+    steps = "tuned" if setup.full else "automatic"
     note = (
-        "An interval that includes 1 cannot be told apart from Sequential. † had more processes "
-        "than cores. An epoch of this data is short, so later answers measure throughput better."
+        "Progress is the rows that Sequential needs to reach the target, over the rows that this "
+        f"strategy needs. The classifier's target is a gap of {race.TARGET_GAP}, and each strategy "
+        "has its tuned learning rate. The target of the word vectors is the loss that Sequential "
+        f"has after half of its epoch, and the learning rates are {steps}. The staleness is the "
+        "mean for word vectors. This timeline shows where it comes from:"
     )
-    return Answer(conclusion, "\n".join([*lines, "", note]), "convergence.png")
+    picture = "![An update of Hogwild, and the writes that overtake it](staleness.png)"
+    evidence = "\n\n".join([table(headings, cells), note, picture])
+    return Answer(conclusion, evidence, "convergence.png")
+
+
+def _draw(setup: Setup, results: dict[str, parsgd.Results]) -> None:
+    title = (
+        f"{setup.cores} real cores; medians and 90% intervals of {setup.seeds} seeds; the dotted "
+        "line is the target"
+    )
+    headings = {
+        CLASSIFIER: f"Classifier: {describe(setup.classifier)}",
+        WORD_VECTORS: f"Word vectors: {setup.word_vectors.rows:,} words",
+    }
+    with figure(setup.folder / "convergence.png", title, 2, 2, (5, 3)) as panels:
+        for axes, (model, heading) in zip(panels, headings.items(), strict=True):
+            for ax, x in zip(axes, ("epochs", "seconds"), strict=True):
+                results[model].plot(ax=ax, x=x).set_title(heading, fontsize=9, loc="left")
+        later = results[WORD_VECTORS].history().query("samples > 0")["objective"]
+        for ax in panels[1]:  # the untrained start would leave no room to tell the curves apart
+            ax.set_ylim(later.min() - 0.05, later.max())
+    title = f"Word vectors on {setup.cores} real cores"
+    with figure(
+        setup.folder / "staleness.png", title, size=(9, 0.8 + 0.3 * min(setup.cores, 24))
+    ) as ax:
+        results[WORD_VECTORS].plot("timeline", ax, row=race.NAMES.index("Hogwild"))

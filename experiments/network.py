@@ -4,7 +4,8 @@ import importlib.util
 
 import parsgd
 from experiments import fashion
-from experiments.common import RESULTS, Answer, Setup, figure, listing, ratio
+from experiments.common import RESULTS, Answer, Setup
+from experiments.display import figure, listing, ratio
 from parsgd import Hogwild, Locked, Master, Sequential, Synchronous
 
 STRATEGIES = Sequential(), Synchronous(), Master(), Locked(), Hogwild()

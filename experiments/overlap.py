@@ -1,7 +1,8 @@
-"""When does lock-free win, as feature overlap changes?"""
+"""When does going without a lock pay?"""
 
 import parsgd
-from experiments.common import Answer, Setup, figure, pick, ratio
+from experiments.common import Answer, Setup
+from experiments.display import figure, pick, ratio, table
 from parsgd import BufferedHogwild, Hogwild, Locked, Sequential
 
 SKEWS = 0.0, 0.7, 1.0, 1.3
@@ -10,7 +11,7 @@ FEATURES, PER_ROW = 1_000_000, 20
 
 
 def study(setup: Setup) -> Answer:
-    deltas, found, size = [], [], setup.rows // 2
+    deltas, found, size = [], [], 500_000 if setup.full else 200_000
     for skew in SKEWS:
         X, y = parsgd.make_sparse(size, FEATURES, PER_ROW, skew=skew)
         problem = parsgd.Problem(X, y, "logistic", 1 / size, intercept=False)
@@ -24,28 +25,27 @@ def study(setup: Setup) -> Answer:
     )
     with figure(setup.folder / "overlap.png", title, size=(7.5, 3.4)) as ax:
         ax.axhline(1, color="black", linewidth=1, label="Sequential")
-        for rival, rows in by_rival.items():
+        for (rival, rows), look in zip(by_rival.items(), ("o-", "s--", "^:"), strict=True):
             colour = parsgd.plots.colour(name := type(rival).__name__)
             low, middle, high = (
                 [row[f"throughput_speedup{side}"] for row in rows] for side in ("_low", "", "_high")
             )
-            ax.plot(deltas, middle, "o-", color=colour, label=f"{name}, {setup.cores} workers")
+            ax.plot(deltas, middle, look, color=colour, label=f"{name}, {setup.cores} workers")
             ax.vlines(deltas, low, high, color=colour, alpha=0.4)
         ax.set(xscale="log", ylim=(0, None), ylabel="throughput over Sequential's")
         ax.set_xlabel("Δ, the share of rows that hold the commonest feature")
-    plain, buffered = by_rival[Hogwild()], by_rival[BufferedHogwild()]
-    ends = [row["throughput_speedup"] for row in (plain[0], plain[-1], buffered[-1])]
-    if ends[0] > 1 > ends[1]:
-        conclusion = (
-            "Hogwild beats one worker while no feature is common, and loses once one is in about "
-            "half of the rows"
-        )
-    else:
-        conclusion = "Hogwild does not go from a win to a loss over this range of overlap"
-    conclusion += "; private copies of the common weights win it back." if ends[2] > 1 else "."
-    evidence = (
-        f"Where the commonest feature is in {deltas[0]:.2%} of the rows, Hogwild has "
-        f"{ratio(plain[0])} Sequential's throughput. Where it is in {deltas[-1]:.0%}, Hogwild has "
-        f"{ratio(plain[-1])}, and BufferedHogwild {ratio(buffered[-1])}."
+    rates = {
+        type(rival).__name__: [f"{row['throughput_speedup']:.2f}×" for row in rows]
+        for rival, rows in by_rival.items()
+    }
+    shares = [f"{100 * delta:.2g}%" for delta in deltas]
+    conclusion = (
+        f"Where no feature is in over {shares[0]} of the rows, Hogwild has {rates['Hogwild'][0]} "
+        f"Sequential's throughput, and a lock {rates['Locked'][0]}. Where one is in {shares[-1]}, "
+        f"they have {rates['Hogwild'][-1]} and {rates['Locked'][-1]}, and private copies of the "
+        f"common weights have {rates['BufferedHogwild'][-1]}."
     )
-    return Answer(conclusion, evidence, "overlap.png")
+    cells = [(share, *map(ratio, rows)) for share, rows in zip(shares, found, strict=True)]
+    return Answer(
+        conclusion, table(("Rows with the commonest feature", *rates), cells), "overlap.png"
+    )

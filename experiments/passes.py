@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from experiments.common import Answer, Setup, describe, figure, pick
+from experiments.common import Answer, Setup
+from experiments.display import describe, figure, listing, pick, table
 from parsgd import DualAscent, GradientDescent, Sequential, Simulator
 
 METHODS = {
@@ -16,29 +17,22 @@ METHODS = {
 def study(setup: Setup) -> Answer:
     options: dict[str, Any] = {
         "workers": 1,
+        "epochs": 8,
         "checkpoints": 8,
         "spacing": "linear",
         "target_gap": 1e-3,
     }
     options["backend"] = Simulator()  # one worker gets the same weights there, and no time is used
-    results = setup.compare("passes", setup.reviews, list(METHODS.values()), **options)
+    results = setup.compare("passes", setup.classifier, list(METHODS.values()), **options)
     title = (
-        f"{describe(setup.reviews)}; one worker, tuned steps; bands span {setup.seeds} seeds; "
-        "the dotted line is the gap that the steps were tuned for"
+        f"{describe(setup.classifier)}; one worker, tuned learning rates; bands span "
+        f"{setup.seeds} seeds; the dotted line is the gap that they were tuned for"
     )
     with figure(setup.folder / "passes.png", title, size=(7.5, 3.4)) as ax:
         results.plot(ax=ax, x="epochs")
     rows = {name: pick(results, method) for name, method in METHODS.items()}
-    full, batches, single, dual = rows.values()
-    if full["gap_low"] > 10 * max(batches["gap_high"], single["gap_high"]):
-        conclusion = "Eight passes of SGD leave less than a tenth of gradient descent's gap"
-    else:
-        conclusion = "SGD is not clearly ten times better than gradient descent here"
-    beats = dual["gap_high"] < min(batches["gap_low"], single["gap_low"])
-    conclusion += ", and dual ascent leaves less than SGD." if beats else "."
-    gaps = "; ".join(
-        f"{row['gap']:.1e} [{row['gap_low']:.1e}, {row['gap_high']:.1e}] with {name}"
-        for name, row in rows.items()
-    )
-    evidence = f"The gap after 8 passes, with its 90% interval, is {gaps}."
-    return Answer(conclusion, evidence, "passes.png")
+    gaps = [f"{row['gap']:.1e} with {name}" for name, row in rows.items()]
+    conclusion = f"Eight passes leave a gap of {listing(gaps)}."
+    cell = "{gap:.1e} [{gap_low:.1e}, {gap_high:.1e}]".format_map
+    cells = [(name, f"`{METHODS[name]!r}`", cell(row)) for name, row in rows.items()]
+    return Answer(conclusion, table(("Method", "Strategy", "Gap"), cells), "passes.png")

@@ -1,45 +1,34 @@
-"""What does explicit synchronisation cost, as the period changes?"""
+"""How does the cost of merging change with the period?"""
 
-import parsgd
-from experiments.common import Answer, Setup, describe, figure, pick, ratio
+from experiments.common import Answer, Setup
+from experiments.display import describe, figure, pick, ratio, table
 from parsgd import Sequential, Synchronous
 
-PERIODS = 64, 256, 1024, 4096, 16_384
+PERIODS = 16, 64, 256, 1024, 4096
 
 
 def study(setup: Setup) -> Answer:
     strategies = [Sequential(), *map(Synchronous, PERIODS)]
-    results = setup.rates("period", setup.text, strategies, diagnose=True, epochs=1)
+    results = setup.rates("period", setup.classifier, strategies, diagnose=True, epochs=4)
     rows = [pick(results, Synchronous(period)) for period in PERIODS]
-    predicted = [setup.cores * row["computing"] for row in rows]
     title = (
-        f"Synchronous on {describe(setup.text)}; {setup.cores} real workers; medians of "
-        f"{setup.seeds} seeds, with 90% intervals"
+        f"Synchronous on the classifier; {describe(setup.classifier)}; {setup.cores} real workers; "
+        f"medians of {setup.seeds} seeds, with 90% intervals"
     )
     with figure(setup.folder / "period.png", title, 1, 2, (5, 3.1)) as (left, right):
         results.plot("sweep", left, x="local_steps", y="throughput_speedup")
-        look = {"color": parsgd.plots.colour("Synchronous"), "linestyle": ":", "marker": "x"}
-        left.plot(PERIODS, predicted, label="workers × their share of computing", **look)
-        left.set_xlabel("local steps between merges")
         results.plot("breakdown", right)
-    lost = [1 - row["computing"] for row in rows]
-    if lost[0] > 0.5 > lost[-1]:
-        conclusion = (
-            f"Merging every {PERIODS[0]} steps takes most of the workers' time, and merging every "
-            f"{PERIODS[-1]:,} leaves most of it for computing."
-        )
-    else:
-        conclusion = "The share of merging does not pass one half between these periods."
-    lines = [
-        "| Local steps | Merging and waiting | Throughput that this implies | Measured |",
-        "|---|---|---|---|",
-        *(
-            f"| {period:,} | {share:.0%} | {implied:.2f}× | {ratio(row)} |"
-            for period, share, implied, row in zip(PERIODS, lost, predicted, rows, strict=True)
-        ),
-        "",
-        "The shares come from one further run of each period, and the throughput from the others. "
-        "The first rows after a merge find the caches cold, which counts as computing. So at short "
-        "periods the share implies too high a throughput.",
-    ]
-    return Answer(conclusion, "\n".join(lines), "period.png")
+    lost = [f"{1 - row['computing']:.0%}" for row in rows]
+    rates = [f"{row['throughput_speedup']:.2f}×" for row in rows]
+    conclusion = (
+        f"Merging every {PERIODS[0]} steps takes {lost[0]} of the workers' time, and leaves "
+        f"{rates[0]} Sequential's throughput. Merging every {PERIODS[-1]:,} takes {lost[-1]}, and "
+        f"leaves {rates[-1]}."
+    )
+    cells = zip((f"{period:,}" for period in PERIODS), lost, map(ratio, rows), strict=True)
+    evidence = table(("Local steps", "Merging and waiting", "Throughput"), cells)
+    note = (
+        "The shares come from one further run of each period. The first rows after a merge must "
+        "also fetch the merged weights, which counts as computing."
+    )
+    return Answer(conclusion, f"{evidence}\n\n{note}", "period.png")

@@ -8,7 +8,8 @@ import numpy as np
 
 import parsgd
 from experiments import reviews
-from experiments.common import RESULTS, Answer, Setup, figure, listing
+from experiments.common import RESULTS, Answer, Setup
+from experiments.display import figure, listing
 from parsgd import DiLoCo, Gossip, PowerSGD, Simulator, Synchronous
 
 COUNTS, SEEDS, BATCH, WINDOWS, LETTERS = (4, 8), 3, 4, 12_800, 1_000_000

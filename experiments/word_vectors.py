@@ -9,7 +9,8 @@ import psutil
 
 import parsgd
 from experiments import reviews
-from experiments.common import RESULTS, Answer, Setup, figure, listing, process_pool
+from experiments.common import RESULTS, Answer, Setup, process_pool
+from experiments.display import figure, listing
 from experiments.word_scores import CREDIT, SCORES, keyed_vectors, scores
 
 # A merge passes over all 6.4 M weights, so those that merge after every few words are left out.
@@ -51,7 +52,9 @@ def study(setup: Setup) -> Answer | None:
     with process_pool(at_once) as pool:
         table = pd.DataFrame(pool.map(_train, *zip(*runs, strict=True)))
     table["quality"] = table[list(SCORES)].mean(axis=1)
-    table.to_csv(setup.folder / "tables" / "word-vectors.csv", index=False, float_format="%.6g")
+    table.to_csv(
+        setup.folder / "tables" / "word-vector-quality.csv", index=False, float_format="%.6g"
+    )
     serial, parallel = table[table["workers"] == 1], table[table["workers"] > 1]
     title = f"Skip-gram on the IMDB reviews after {EPOCHS} epochs, with simulated workers"
     with figure(setup.folder / "word-vectors.png", title, size=(7, 3.4)) as ax:

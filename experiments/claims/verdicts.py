@@ -21,7 +21,8 @@ from experiments.claims import (  # noqa: F401  (they fill CLAIMS)
     staleness,
 )
 from experiments.claims.common import CLAIMS, SEEDS, Trial
-from experiments.common import RESULTS, figure
+from experiments.common import RESULTS
+from experiments.display import figure
 
 INTRODUCTION = f"""# Claims from the literature, checked
 

@@ -148,7 +148,7 @@ def _draw_bars(ax: Axes, spans: Records, detail: int) -> Patch:
 
 
 def _mark_stale_update(ax: Axes, spans: Records, is_whole: Array, hidden: Array) -> list[Any]:
-    """Of the updates in view, one of median staleness. Writes in other lanes end at `hidden`."""
+    """An update in view of about the mean staleness. Other lanes' writes end at `hidden`."""
     reads, writes = (spans[is_whole & (spans["detail"] == each)] for each in (READ, WRITE))
     _, at_read, at_write = np.intersect1d(reads["update"], writes["update"], return_indices=True)
     if not at_read.size:
@@ -157,7 +157,8 @@ def _mark_stale_update(ax: Axes, spans: Records, is_whole: Array, hidden: Array)
     ends = np.sort(spans[spans["detail"] == WRITE], order="end")
     firsts = np.searchsorted(ends["end"], reads["start"], "right")
     lasts = np.searchsorted(ends["end"], own_writes["end"], "left")
-    typical = np.flatnonzero(lasts - firsts == np.sort(lasts - firsts)[at_read.size // 2])
+    from_mean = abs(lasts - firsts - (lasts - firsts).mean())
+    typical = np.flatnonzero(from_mean == from_mean.min())
     k = typical[np.argsort(reads["start"][typical])[typical.size // 2]]
     read, write, others = reads[k], own_writes[k], ends[firsts[k] : lasts[k]]
     ax.axvspan(read["start"], write["end"], color=_STALE, alpha=0.07, linewidth=0, zorder=0)
