@@ -37,8 +37,9 @@ METHOD = (
     "intercept. Its *gap* is (objective − optimum) / (start − optimum). The *word vectors* are "
     "skip-gram with 100 dimensions. A figure is a median over {seeds} seeds, with its 90% interval "
     "in brackets, and a ratio is to `Sequential`. The code fills in each conclusion from its "
-    "table, and the folder `tables/` has all the numbers. Real speeds differ from run to run, "
-    "often by more than their intervals."
+    "table, and the folder `tables/` has all the numbers. Real speeds can differ from run to run "
+    "by more than their intervals. On a virtual machine, whose host moves its cores, those of "
+    "workers that share weights differ up to threefold."
 )
 
 

@@ -79,7 +79,12 @@ def figure(
             ax.grid(color="#e6e6e6", linewidth=0.6)
     if entries:
         across = max(1, int(size[0] * columns / (0.8 + 0.07 * max(map(len, entries)))))
-        style = {"frameon": False, "fontsize": 9, "handlelength": 3, "ncols": across}
+        style: dict[str, Any] = {
+            "frameon": False,
+            "fontsize": 9,
+            "handlelength": 3,
+            "ncols": across,
+        }
         style |= {"title": "; ".join(filter(None, headings)) or None, "title_fontsize": 9}
         canvas.legend(entries.values(), entries.keys(), loc="outside lower center", **style)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -11,7 +11,7 @@ FEATURES, PER_ROW = 1_000_000, 20
 
 
 def study(setup: Setup) -> Answer:
-    deltas, found, size = [], [], 500_000 if setup.full else 200_000
+    deltas, found, size = [], [], 500_000 if setup.full else 150_000
     for skew in SKEWS:
         X, y = parsgd.make_sparse(size, FEATURES, PER_ROW, skew=skew)
         problem = parsgd.Problem(X, y, "logistic", 1 / size, intercept=False)
