@@ -8,27 +8,85 @@ from typing import Any
 
 
 class DataError(ValueError):
-    """The data cannot be used as it is."""
+    """The data cannot be used as it is.
+
+    Example:
+        >>> parsgd.Problem(np.ones((3, 2)), [0, 1])
+        Traceback (most recent call last):
+        parsgd.errors.DataError: X has 3 rows, but y has 2 labels
+    """
 
 
 class OptionError(ValueError):
-    """An argument makes no sense, alone or beside another."""
+    """An argument makes no sense, alone or beside another.
+
+    Example:
+        >>> parsgd.Synchronous(local_steps=0)
+        Traceback (most recent call last):
+        parsgd.errors.OptionError: local_steps must be a whole number of at least 1, not 0
+    """
 
 
 class CompileError(ValueError):
-    """A user's loss, model or rule does not compile."""
+    """A user's loss, model or rule does not compile.
+
+    Example:
+        >>> class Wordy(parsgd.Loss):
+        ...     def value(self, score, y):
+        ...         return (score - y) ** 2 / 2
+        ...
+        ...     def slope(self, score, y):
+        ...         return score - target
+        >>> parsgd.run(parsgd.Problem(*parsgd.make_dense(200, 8), loss=Wordy()))
+        Traceback (most recent call last):
+        parsgd.errors.CompileError: <doctest>, line 6 does not compile: the name `target` ...
+    """
 
 
 class WorkerError(RuntimeError):
-    """A worker died, or code that it ran raised an exception."""
+    """A worker died, or code that it ran raised an exception.
+
+    The next run starts new workers.
+
+    Example:
+        >>> class Failing(parsgd.RoundStrategy):
+        ...     async def work(self, worker):
+        ...         await worker.train(10)
+        ...         raise ZeroDivisionError
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> try:
+        ...     parsgd.run(problem, Failing(), workers=2)
+        ... except parsgd.WorkerError as error:
+        ...     print("ZeroDivisionError" in str(error))
+        True
+    """
 
 
 class DeadlockError(WorkerError):
-    """Every worker waits for another."""
+    """Every worker waits for another.
+
+    Example:
+        >>> class Waiting(parsgd.RoundStrategy):
+        ...     async def work(self, worker):
+        ...         await worker.receive(1 - worker.rank)
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> parsgd.run(problem, Waiting(), workers=2, backend=parsgd.Simulator())
+        Traceback (most recent call last):
+        parsgd.errors.DeadlockError: deadlock: process 0 waits for a message from process ...
+    """
 
 
 class ParsgdWarning(UserWarning):
-    """The work goes on, but its result may not be what was wanted."""
+    """The work goes on, but its result may not be what was wanted.
+
+    Example:
+        >>> import warnings
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> with warnings.catch_warnings(record=True, action="always") as caught:
+        ...     result = parsgd.run(problem, epochs=2, step=100)
+        >>> result.status, caught[-1].category.__name__
+        ('diverged', 'ParsgdWarning')
+    """
 
 
 def whole_number(name: str, value: Any, least: int = 1, most: int = 2**62) -> int:

@@ -3,9 +3,29 @@
 The latencies are medians from nviennot/core-to-core-latency, and the bandwidths for reading are
 from RRZE-HPC/kerncraft, both on GitHub.
 
+`NAMED` holds these machines. The latencies from core to core are in ns, and the bandwidths in GB/s:
+
+    name             cores   in a chiplet  in a socket  across  for a core  for a socket
+    xeon-e5-2630-v4  2 × 10                39           118     8.0         58.5
+    xeon-e5-2680-v4  2 × 14                45           127     8.9         62
+    xeon-gold-6242   2 × 16                48           141     13          125
+    epyc-7742        2 × 64  25 (4 cores)  132          267     22          4 × 36
+    epyc-7r13        2 × 48  23 (8 cores)  108          198     22          4 × 36
+    graviton3        64                    46                   22          215
+
+The bandwidths of the second to the fifth are those of near relatives: the E5-2695 v3, the Gold 6248
+and the EPYC 7452. Those of the last are assumed. They differ only in what their cores share: a row
+takes the simulator's default time on all of them, and a message between two processes takes 20 µs.
+
+A cache line moves at the mean latency between two workers. Each worker has an equal share of its
+memory's bandwidth, and never gets its rows faster than that, even if they would fit in a cache. A
+row counts as parsgd stores it: in float32, a sparse value takes 6 or 8 bytes with its index, or
+only the index's if all values are 1. Any setting that you give takes the place of the machine's, so
+a `latency` also spreads a shared vector over the network.
+
 Example:
-    parsgd.Simulator(machine="epyc-7r13")
-    parsgd.Simulator(machine=parsgd.Machine("desktop", 16, 30e-9, 25e9, 70e9))
+    >>> parsgd.machines.NAMED["xeon-gold-6242"].cores
+    32
 """
 
 import dataclasses
@@ -71,6 +91,13 @@ class Machine(Value):
             memory's bandwidth also limits it.
         row_factor: The time of a row, over the simulator's default.
         write_share: The part of that time that the write takes, if not the default.
+
+    Example:
+        >>> desktop = parsgd.Machine("desktop", 16, 30e-9, core_bandwidth=25e9, memory_bandwidth=70e9)
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> result = parsgd.run(problem, parsgd.Hogwild(), 16, 1, backend=parsgd.Simulator(machine=desktop))
+        >>> result.settings["machine"]
+        'desktop'
     """
 
     name: str = argument(_text)

@@ -42,7 +42,17 @@ class RunFacts:
 
 
 class Schedule(Value):
-    """The base of the schedules below."""
+    """The base of the schedules, which give the learning rate after t epochs.
+
+    `step=` also takes a number, or any function of t. A batch takes the step at its first row. A
+    function is tabulated before the run, at the start of each batch. In a run of over 200,000
+    updates, that is at about as many places, with straight lines between them.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, epochs=5, step=lambda t: 0.01 / (1 + t)).objective
+        0.48
+    """
 
     def curve(self, run: RunFacts) -> Curve:
         raise NotImplementedError
@@ -63,7 +73,13 @@ class Schedule(Value):
 
 
 class Constant(Schedule):
-    """The same step throughout."""
+    """The same step throughout.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, epochs=5, step=parsgd.schedules.Constant(0.001)).objective
+        0.48
+    """
 
     step: float = argument(real(above=0))
 
@@ -72,7 +88,13 @@ class Constant(Schedule):
 
 
 class InverseTime(Schedule):
-    """step / (1 + t / epochs) ** power."""
+    """step / (1 + t / epochs) ** power.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, epochs=5, step=parsgd.schedules.InverseTime(0.01)).objective
+        0.48
+    """
 
     step: float = argument(real(above=0))
     epochs: float = argument(real(above=0), default=1.0)
@@ -83,7 +105,13 @@ class InverseTime(Schedule):
 
 
 class EpochDecay(Schedule):
-    """The step is multiplied by `factor` after each epoch, as in the Hogwild paper."""
+    """The step is multiplied by `factor` after each epoch, as in the Hogwild paper.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, epochs=5, step=parsgd.schedules.EpochDecay(0.01, factor=0.5)).objective
+        0.48
+    """
 
     step: float = argument(real(above=0))
     factor: float = argument(real(above=0, most=1), default=0.9)
@@ -93,7 +121,13 @@ class EpochDecay(Schedule):
 
 
 class Quadratic(Schedule):
-    """step · (1 − progress)², which reaches 0 at the end of the last epoch."""
+    """step · (1 − progress)², which reaches 0 at the end of the last epoch.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, epochs=5, step=parsgd.schedules.Quadratic(0.01)).objective
+        0.48
+    """
 
     step: float = argument(real(above=0))
 
@@ -102,7 +136,13 @@ class Quadratic(Schedule):
 
 
 class Cosine(Schedule):
-    """Half a wave of a cosine, from `step` at the start to `end` at the end of the run."""
+    """Half a wave of a cosine, from `step` at the start to `end` at the end of the run.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, epochs=5, step=parsgd.schedules.Cosine(0.01)).objective
+        0.48
+    """
 
     step: float = argument(real(above=0))
     end: float = 0
@@ -153,15 +193,45 @@ class Function(Schedule):
 
 
 class Auto(Schedule):
-    """`scale` times a first step that suits the data, model, strategy and rule.
+    """The automatic learning rate: `scale` times a first step that suits the run.
 
-    The step falls like `Quadratic`. If `horizon` is False or the run can stop early, it falls
-    like `InverseTime` instead. It stays constant for methods whose gradients have no noise, such
-    as SAGA and gradient descent, unless the loss has a corner.
+    That step is half the inverse curvature of a typical row, adjusted for the batch size, the
+    staleness, the merge, the model and the rule. It is `result.settings["first_step"]`. A model in
+    Python is probed instead, as `BatchModel` describes.
 
-    Where the data needs it, the run works in standardised variables, starts from the best
-    constant, and caps the steps of outlying rows. The objective and the units of the result stay
-    the same. `precondition=False` trains on the data as it is.
+    The step falls like `Quadratic`. If `horizon` is False or the run can stop early, it falls like
+    `InverseTime` instead. It stays constant for methods whose gradients have no noise, such as SAGA
+    and gradient descent, unless the loss has a corner.
+
+    One step cannot suit a year, a price and a ratio at once. So a run does these things where the
+    data needs them, and `problem.notes` says so:
+
+    - It trains on centred and scaled columns, and for real targets on scaled ones. The penalty is
+      carried along, so the objective, its optimum and the units of the weights stay yours. Without
+      an intercept, columns are only scaled. So are the rare columns of sparse data, which stay
+      sparse. This takes one more copy of X. The targets are always scaled for an MLP, and, without
+      a note, for an adaptive rule such as Adagrad or Adam, whose `epsilon` then applies to the
+      scaled gradients.
+    - It rotates correlated columns into uncorrelated ones. That applies to linear and softmax
+      models without L1, and to at most 1,000 columns that most rows hold.
+    - It starts the intercept at the best constant.
+    - It shortens the step of a row that is so long, or so heavily weighted, that it would
+      overshoot. This stops as the step falls. Where the step is constant, as for SAGA, it is
+      instead made short enough for the longest row.
+
+    `result.settings["preconditioned"]` tells whether this happened. `first_step`, `disagreement`
+    and the weights that a strategy's own code sees are then in the scaled variables. For a model of
+    your own, the rescaling is tried out first, and is left out if it would change the objective.
+
+    With `precondition=False`, any other schedule, or a rule with `clip`, a run trains on the data
+    as it is, and warns if the columns' scales will make that slow.
+
+    Example:
+        >>> X, y = parsgd.make_dense(2_000, 3)
+        >>> problem = parsgd.Problem(X * [1, 1e3, 1e6] + 2_000, y, loss="squared")
+        >>> result = parsgd.run(problem, epochs=20, step=parsgd.schedules.Auto(scale=0.5))
+        >>> result.settings["preconditioned"], result.objective
+        (True, 0.49)
     """
 
     scale: float = argument(real(above=0), default=1.0)
@@ -185,7 +255,14 @@ def _warmed(name: str, given: object) -> object:
 
 
 class Warmup(Schedule):
-    """Another schedule, ramped up from `start` times its value over the first `epochs`."""
+    """Another schedule, ramped up from `start` times its value over the first `epochs`.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> step = parsgd.schedules.Warmup(parsgd.schedules.Cosine(0.01), epochs=0.5)
+        >>> parsgd.run(problem, epochs=5, step=step).objective
+        0.48
+    """
 
     schedule: Schedule | float | str = argument(_warmed, default="auto", converts=True)
     epochs: float = argument(real(above=0), default=1.0)
@@ -208,6 +285,12 @@ class LinearScaling(Schedule):
     """`schedule` suits batches of `batch_size`. A batch k times as large gets k times the step.
 
     The step rises to that value over the first `warmup` epochs, as in Goyal et al. (2017).
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> step = parsgd.schedules.LinearScaling(parsgd.schedules.Cosine(0.01), warmup=1)
+        >>> parsgd.run(problem, parsgd.Sequential(batch_size=16), epochs=5, step=step).objective
+        0.48
     """
 
     schedule: Schedule | float = argument(_scalable)

@@ -9,9 +9,50 @@ annotated as `parsgd.Static`. Any width works, and one that fills whole cache li
 
 `Array`, `Index` and `Real` are for annotations: they name what compiled methods take.
 
+The example is a factorisation machine (Rendle 2010), which adds the product of two features'
+vectors for each pair of features in a row. Each feature has its factors in `w`, and then its linear
+weight. `store` is for the scratch: leave `w` to the rule.
+
 Example:
-    user, item = load(w, 0, self.factors), load(w, self.factors, self.factors)
-    scratch[0] = dot(user, item)
+    >>> from parsgd import vectors
+    >>> class FactorisationMachine(parsgd.Model):
+    ...     factors: parsgd.Static = 4
+    ...
+    ...     def size(self, data):
+    ...         return data.features * (self.factors + 1)
+    ...
+    ...     def scratch_size(self, data):
+    ...         return 1 + self.size(data)  # the score, and its gradient for each entry of a row
+    ...
+    ...     def initial(self, data, sizes, rng):
+    ...         return rng.normal(0, 0.1, self.size(data))
+    ...
+    ...     def place(self, number):
+    ...         return np.int64(number) * (self.factors + 1)
+    ...
+    ...     def forward(self, data, w, i, scratch):
+    ...         first, last = data.X.span(i)
+    ...         total, scratch[0] = vectors.zeros(w, self.factors), 0
+    ...         for p in range(first, last):
+    ...             at, x = self.place(data.X.column(p, first)), data.X.value(p)
+    ...             term = x * vectors.load(w, at, self.factors)
+    ...             scratch[0] += x * w[at + self.factors] + vectors.dot(total, term)
+    ...             total += term
+    ...         for p in range(first, last):
+    ...             at, x = self.place(data.X.column(p, first)), data.X.value(p)
+    ...             others = total - x * vectors.load(w, at, self.factors)
+    ...             vectors.store(scratch, 1 + self.place(p - first), x * others)
+    ...             scratch[1 + self.place(p - first) + self.factors] = x
+    ...
+    ...     def write(self, data, rule, w, i, scratch):
+    ...         first, last = data.X.span(i)
+    ...         for p in range(first, last):
+    ...             at, kept_at = self.place(data.X.column(p, first)), 1 + self.place(p - first)
+    ...             rule.update_run(w, at, self.factors + 1, scratch[0], scratch, kept_at)
+    >>> X, y = parsgd.make_dense(2_000, 8)
+    >>> problem = parsgd.Problem(X, y + X[:, 0] * X[:, 1], "squared", model=FactorisationMachine())
+    >>> parsgd.run(problem).objective
+    0.47
 """
 
 from typing import Any

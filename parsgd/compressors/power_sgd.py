@@ -18,6 +18,16 @@ class PowerSGD(Compressor):
     The update is then U·Qᵀ. Both means are all-reduces. Vectors go whole, and so does a matrix
     that is no larger than its factors. A tensor's rows are its first dimension.
 
+    An n × m matrix in float32 takes 4·rank·(n + m) bytes. A linear model with one score has no
+    matrix, and gains nothing.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(2_000, 50))
+        >>> problem = parsgd.Problem(X, X[:, :20].argmax(1), loss="softmax")
+        >>> strategies = parsgd.Synchronous(50), parsgd.Synchronous(50, compress=parsgd.PowerSGD(2))
+        >>> [int(parsgd.run(problem, each, 2, 1).history["bytes"].max()) for each in strategies]
+        [163200, 25600]
+
     Vogels, Karimireddy and Jaggi (2019).
     """
 

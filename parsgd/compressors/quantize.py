@@ -16,6 +16,15 @@ class Quantize(Compressor):
     lie evenly between minus and plus that norm; one bit has just those two. The rounding is
     unbiased. With error feedback a bucket is then shrunk by its noise, or the memory could grow.
 
+    For d weights, a message has bits·d / 8 bytes, and 4 for each bucket. With one bit the automatic
+    step is cautious, so tune it.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> strategy = parsgd.Synchronous(50, compress=parsgd.Quantize(bits=4))
+        >>> parsgd.run(problem, strategy, workers=2, epochs=5).objective
+        0.41
+
     Alistarh et al. (2017).
     """
 

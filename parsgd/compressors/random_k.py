@@ -17,6 +17,15 @@ class RandomK(Compressor):
 
     Without error feedback the entries are divided by the share, which makes the update unbiased.
 
+    For d weights in float32, a message has 4·share·d + 8 bytes. Even the largest entries are
+    delayed, so the automatic step is cautious: tune it before you judge this method.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> strategy = parsgd.Synchronous(10, compress=parsgd.RandomK(0.25))
+        >>> parsgd.run(problem, strategy, workers=2, epochs=5).objective
+        0.40
+
     Stich, Cordonnier and Jaggi (2018).
     """
 

@@ -17,6 +17,14 @@ class TopK(Compressor):
 
     Zeros are never sent, and a plain vector is sent if that is smaller.
 
+    For d weights in float32, a message has 8·share·d bytes.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> strategy = parsgd.Synchronous(50, compress=parsgd.TopK(0.05))
+        >>> parsgd.run(problem, strategy, workers=2, epochs=5).objective
+        0.41
+
     Stich, Cordonnier and Jaggi (2018).
     """
 

@@ -41,6 +41,11 @@ def make_sparse(
     """Return a CSR matrix and its labels. Each row has norm 1 and up to `per_row` features.
 
     With `skew` 0 all features are equally common; with 1 they are like words in text.
+
+    Example:
+        >>> X, y = parsgd.make_sparse(1_000, 5_000, per_row=30, skew=1)
+        >>> X.shape, X.format
+        ((1000, 5000), 'csr')
     """
     entries = whole_number("rows", rows) * whole_number("per_row", per_row)
     require_memory(24 * (entries + whole_number("features", features, most=2**31 - 1)), "the data")
@@ -61,7 +66,13 @@ def make_dense(
     noise: float = 1.0,
     seed: int = 0,
 ) -> tuple[Array, Array]:
-    """Return standard normal features, and targets from a linear model with normal weights."""
+    """Return standard normal features, and targets from a linear model with normal weights.
+
+    Example:
+        >>> X, y = parsgd.make_dense(1_000, 20, task="classification")
+        >>> X.shape, np.unique(y).tolist()
+        ((1000, 20), [-1.0, 1.0])
+    """
     shape = whole_number("rows", rows), whole_number("features", features)
     require_memory(4 * rows * features, "the data")
     rng = np.random.default_rng(whole_number("seed", seed, 0))
@@ -79,7 +90,13 @@ def make_ratings(
     noise: float = 0.5,
     seed: int = 0,
 ) -> tuple[Array, Array]:
-    """Return (user, item) pairs, and ratings near 3.5 made of biases and `rank` latent factors."""
+    """Return (user, item) pairs, and ratings near 3.5 made of biases and `rank` latent factors.
+
+    Example:
+        >>> pairs, ratings = parsgd.make_ratings(1_000, users=50, items=20)
+        >>> pairs.shape, ratings.shape
+        ((1000, 2), (1000,))
+    """
     for name, value in {"rows": rows, "users": users, "items": items, "rank": rank}.items():
         whole_number(name, value)
     require_memory(12 * (rows + users + items) * (rank + 2), "the data")

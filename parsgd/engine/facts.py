@@ -24,7 +24,23 @@ if TYPE_CHECKING:  # workers start sooner without SciPy
 
 @dataclasses.dataclass(frozen=True)
 class Facts:
-    """The problem as the workers will see it, after any preconditioning, and the run's size."""
+    """The problem as the workers will see it, after any preconditioning, and the run's size.
+
+    `Plan` has an example. Work that only your strategy needs belongs on its clock, even in `plan`
+    or `share`. `spectrum` sees to that itself. Put your own inside `with
+    facts.preparation.timed(rows=0, numbers=0, summed_bytes=0):`. A real back end then adds the
+    measured seconds. The simulator charges for so many visits of `rows`, which the workers share,
+    for one pass of each over so many `numbers`, and for one all-reduce.
+
+    Attributes:
+        rows, workers, samples, seed: The numbers of rows and workers, the budget, and the run's
+            seed.
+        model, loss, rule, compressor, penalty: The parts of the run. The last has `l2` and `l1`.
+        shards: It has `visits(rank)`, a worker's rows in an epoch; `importance(rank)`, what each
+            stands for; and `can_deal`, whether any worker may have any row.
+        is_warm: Whether the user has given the first weights.
+        tolerance: The relative gap at which a strategy that can tell may end, or None.
+    """
 
     rows: int
     workers: int
@@ -107,7 +123,17 @@ class Facts:
 
 
 class Spectrum(NamedTuple):
-    """A linear model's mean x·xᵀ, as some eigenvectors and a diagonal for what they leave out."""
+    """A linear model's mean x·xᵀ, as some eigenvectors and a diagonal for what they leave out.
+
+    Example:
+        >>> class Curious(parsgd.Synchronous):
+        ...     def plan(self, facts, curvature):
+        ...         print(curvature.spectrum(rank=2).sizes.max())
+        ...         return super().plan(facts, curvature)
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> result = parsgd.run(problem, Curious(), workers=1, epochs=1)
+        1.12
+    """
 
     diagonal: Array  # for each weight
     l2: Array  # for each weight
@@ -119,7 +145,11 @@ class Spectrum(NamedTuple):
 
 
 class Curvature:
-    """The curvature of one row's loss and of the mean loss, which bounds the step size."""
+    """The curvature of one row's loss and of the mean loss, which bounds the step size.
+
+    `of_row` and `of_mean` are those two. For a model in Python they come from trial runs, so first
+    say what batch each worker takes, with `in_batches_of`. `Plan` has an example.
+    """
 
     local_gain = 2.0  # a multiple of `step` that stays stable where several workers are averaged
 

@@ -25,7 +25,11 @@ _SUMS_BYTES, _GRADIENT_BYTES, _CORRECTION_BYTES, _FEEDBACK_BYTES = 20, 32, 24, 8
 
 
 class Variables(NamedTuple):
-    """The arrays that a run changes. Workers that share them train one parameter vector."""
+    """The arrays that a run changes. Workers that share them train one parameter vector.
+
+    `w` is the weights, and `slots` the rule's numbers. A strategy's `share` gets it, as in the
+    example of `Counter`.
+    """
 
     w: Array
     slots: tuple[Array, ...]
@@ -44,7 +48,10 @@ class RuleState(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Job(Facts):
-    """The facts, the strategy's plan, and all that follows from the two."""
+    """The facts, the strategy's plan, and all that follows from the two.
+
+    A worker has it as `job`, and `share` gets it, as in the example of `Queue`.
+    """
 
     strategy: Strategy
     plan: Plan

@@ -15,7 +15,33 @@ if TYPE_CHECKING:  # workers start sooner without SciPy
 
 
 class Access(NamedTuple):
-    """What a `SampleStrategy` may say about its loop. The defaults are safe for any loop."""
+    """What a `SampleStrategy` may say about its loop. The defaults are safe for any loop.
+
+    A strategy returns it from `access(facts)`. The automatic step otherwise assumes that an update
+    is as stale as there are other workers.
+
+    Attributes:
+        atomic: Each weight is to be written by compare-and-swap.
+        locks_write: No two writes overlap, so a rule's sums need no atomic operations.
+        locks_read: No update is stale.
+        in_flight: If above 0, at most so many updates are between their read and their write.
+        scalable: The loop writes each claimed row once, and uses the weights only through `read`
+            and `write`. The penalty can then be a scale, which is quicker for sparse rows.
+        batch_size: Each `read` and `write` covers a batch of so many rows.
+        same_rows: If above 0, every worker's claim gives the same rows, up to so many. The loop
+            shares them out, and must pass a barrier before it claims again.
+        uses_row_numbers: False if the loop looks nothing up by a row's number, so that the rows may
+            be copied in an order that is quicker to read. A round strategy says so only if it has a
+            `local_loop`.
+
+    Example:
+        >>> class AtomicHogwild(parsgd.Hogwild):
+        ...     def access(self, facts):
+        ...         return parsgd.Access(atomic=True)
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, AtomicHogwild(), workers=2, epochs=20).objective
+        0.48
+    """
 
     atomic: bool = False  # each coordinate is to be updated by compare-and-swap
     locks_write: bool = False  # no two writes overlap, so a rule's sums need no atomic operations
@@ -35,7 +61,64 @@ class Access(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """What `Strategy.plan` returns. docs/extending.md says when each field matters."""
+    """What `Strategy.plan` returns: the learning rate, and all that "auto" chose.
+
+    The default plan reads a round strategy's fields `batch_size` and `local_steps`, or a per-sample
+    strategy's `access`. To change one field of it, use `dataclasses.replace(super().plan(facts,
+    curvature), ...)`.
+
+    Attributes:
+        step: The first step of plain SGD, on which "auto" and each rule's own step build.
+        batch_size, batches: The rows in one worker's update, and how many workers' batches make one
+            update.
+        settings: What to report in `result.settings`.
+        sampling: An order of the rows that overrides the user's.
+        extra_bytes: The memory that the strategy allocates for each weight, for the check before a
+            run.
+        local_steps: The steps between two exchanges. It is reported, and a compressor's step allows
+            for it.
+        trains, exchanges_gradients: Whether `train` is called, and whether `gradient` and `apply`
+            are. Only those loops are compiled.
+        active_workers: How many workers train at a time, if not all. It sets how fast their steps
+            fall.
+        waits_for_slowest: Whether a server lets a slow worker count as often as the others.
+        whole_shards: Whether a client's epoch is one pass over its own rows, and not as many as
+            every other's.
+        evaluated: The ranks of the workers whose mean checkpoints and the result take, in place of
+            all workers' or the server's weights.
+        outer_rule: The rule that `descend` applies, with state of its own and no penalty.
+        local_loop: A function of the job and a worker's task, which returns what `train` calls in
+            place of SGD, such as `parsgd.bound(kernel, task)`.
+        penalty_form: What results and tables say, if such a loop has its own way with the penalty.
+        own_epochs: For a strategy that calls `finish` at `facts.tolerance`, its budget where the
+            user gives none.
+        numbers_per_row, lower_bound: The numbers that such a loop keeps in `task.state.slopes`, and
+            a function of the risk, l2 and those, which is never above the optimum.
+        access: For a per-sample strategy, its `Access`.
+        private_weights: How many leading weights each of its workers covers with a copy of its own.
+        scalable_below: The step × l2 from which `Access.scalable` stops holding.
+
+    Example:
+        >>> class BigBatch(parsgd.RoundStrategy):
+        ...     async def work(self, worker):
+        ...         while not worker.finished:
+        ...             worker.apply(await worker.sum(await worker.gradient()))
+        ...
+        ...     def plan(self, facts, curvature):
+        ...         batch = max(1, 64 // facts.workers)
+        ...         return parsgd.Plan(
+        ...             step=curvature.in_batches_of(batch).step(batch * facts.workers),
+        ...             batch_size=batch,
+        ...             batches=facts.workers,
+        ...             settings={"batch_size": batch},
+        ...             trains=False,
+        ...             exchanges_gradients=True,
+        ...         )
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> result = parsgd.run(problem, BigBatch(), workers=4, epochs=20, backend=parsgd.Simulator())
+        >>> result.settings["batch_size"], result.objective
+        (16, 0.48)
+    """
 
     step: float  # the first step that plain SGD should take; "auto" builds on it
     batch_size: int = 1  # the rows in one worker's update

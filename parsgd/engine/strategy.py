@@ -11,7 +11,18 @@ from parsgd.support.values import Value
 
 
 class Strategy(Value):
-    """Decides when workers read and write. Subclass `RoundStrategy` or `SampleStrategy`."""
+    """Decides when workers read and write. Subclass `RoundStrategy` or `SampleStrategy`.
+
+    Annotated attributes become its arguments, after which comes the keyword `rule`. A subclass with
+    a new `work` inherits neither `weighs_shards` nor `Access.scalable`. `Plan` has an example.
+
+    Attributes:
+        parallel: False if it always has one worker.
+        has_noise: False if it converges at a constant step.
+        takes_step: False if it has no step to choose.
+        weighs_shards: True if its merge allows for `worker.importance`. Otherwise gradients and
+            local steps are scaled by that.
+    """
 
     rule: Rule = dataclasses.field(default=SGD(), kw_only=True)
 

@@ -27,6 +27,45 @@ class ParallelSGDClassifier(ClassifierMixin, IncrementalSGD):
     varies a little between fits.
 
     `class_weight` is a dict from classes to weights, or "balanced". It multiplies `sample_weight`.
+
+    A grid search can set `strategy__batch_size`, `step__scale` and the like. After a fit, `method_`
+    says what ran, and `n_iter_` has its epochs. Ctrl-C in a fit raises `KeyboardInterrupt`, and
+    SIGTERM `SystemExit(143)`. It passes `check_estimator`, except for the two checks that a weight
+    of 2 equals a repeated row to seven digits.
+
+    `partial_fit` makes one pass over a batch, from the weights that `fit` or earlier batches left.
+    A classifier needs `classes=` at the first call, and cannot use `"balanced"`. Rows of weight 0
+    are left out. A sparse batch costs time and memory by its own values, however many columns there
+    are. For that, `coef_` is changed in place, so copy it to keep an earlier model.
+
+    After n rows the step is divided by √(1 + n / 100), so a stream of small batches converges. It
+    is not divided for a rule whose steps fall like that by themselves, such as Adagrad, and a
+    number as `step` stays constant. Columns are rescaled by all the rows so far, and up to 64 dense
+    ones are also rotated. A weight that a batch does not touch stays exactly as it was. When a
+    later batch touches it, it first takes the penalty for the rows in between.
+
+    The optimiser, as in `Sequential(rule=Adam())`, keeps its state from batch to batch, also in a
+    pickled estimator. It starts afresh after `fit`, or if you set a rule of another class, with
+    steps that allow for the rows so far.
+
+    - Case: The rule's state. |---|---|
+    - Adagrad, Adam, Momentum or your own rule: Its slots and `state.updates()` go on.
+    - The scales change between batches: Each slot is converted by the power of the gradient that it
+      holds, which parsgd measures. Rotated columns share the mean of a slot that has no sign, such
+      as a sum of squares. A slot that holds weights is not converted, so give such a rule a number
+      as `step`.
+    - Each worker has a state of its own: All start the next batch from their mean.
+    - SAGA or SVRG: It starts afresh in each batch, because it belongs to rows that do not come
+      back. SVRG takes one more pass for its snapshot.
+    - A strategy's own state, such as that of a `server_rule`: It starts afresh in each batch.
+
+    So does a strategy's own state, such as that of a `server_rule`.
+
+    Example:
+        >>> from parsgd.estimators import ParallelSGDClassifier
+        >>> X, y = parsgd.make_sparse(4_000, 200)
+        >>> ParallelSGDClassifier(parsgd.Synchronous(), workers=2, epochs=5).fit(X, y).score(X, y)
+        0.85
     """
 
     def __init__(

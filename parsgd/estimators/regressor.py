@@ -19,6 +19,12 @@ class ParallelSGDRegressor(RegressorMixin, IncrementalSGD):
     The default `l2` is that of `Problem`: 1e-4 for the squared loss, and for your own loss 1e-4
     times its curvature on the targets, so that the fit does not depend on their unit.
     The other arguments are those of `ParallelSGDClassifier`.
+
+    Example:
+        >>> from parsgd.estimators import ParallelSGDRegressor
+        >>> X, y = parsgd.make_dense(2_000, 8)
+        >>> ParallelSGDRegressor(l1=0.01).fit(X, y).score(X, y)
+        0.93
     """
 
     def __init__(

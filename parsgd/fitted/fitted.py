@@ -57,7 +57,25 @@ class Fitted:
         return module
 
     def predict(self, X: Any) -> Array:
-        """Predict a label, spelt as in the training data, or a number. X may name a file."""
+        """Predict a label, spelt as in the training data, or a number. X may name a file.
+
+        `predict` gives one answer for each row, in the file's order, or refuses the file with the
+        line and the cause. It skips only a header, a title above a header, and blank lines.
+
+        - a row without a target: It is answered.
+        - a row of empty cells: It is answered as if every value were missing. Ratings and matrices
+          need every value, and refuse it.
+        - a blank line in a table of one column: It is a row with an empty cell, unless only blank
+          lines follow.
+        - a row of totals, or a title without a header: It is data, so a word where a number belongs
+          is an error.
+        - a row of units below the header, or a repeated header: It is refused.
+        - a first row `0,1,2,…` that training did not have as its header: It is a header above a
+          column of fractions or words, and is otherwise refused as ambiguous.
+        - a LIBSVM row with a label and no features: It is answered.
+
+        A prediction reads only the weights that its rows use, and works in blocks of rows.
+        """
         return self.predictor.predict(self._read(X))
 
     def _read(self, X: Any) -> Any:

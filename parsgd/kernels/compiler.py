@@ -33,7 +33,51 @@ Class = TypeVar("Class", bound=type)
 
 
 def kernel(function: Function) -> Function:
-    """Compile a loop that Python calls. It releases the GIL and cannot allocate."""
+    """Compile a loop that Python calls. It releases the GIL and cannot allocate.
+
+    The methods of your own losses, models and rules are compiled in the same way. Compiled methods
+    may use numbers, arrays, `math` and NumPy's scalar functions, `@numba.njit` functions, and the
+    class's methods, static methods, class methods and properties. They cannot make new arrays, and
+    do not check bounds unless `NUMBA_BOUNDSCHECK=1` is set. They cannot build strings either, so
+    write `print("y is", y)` in place of an f-string. A method that you override is called as
+    `super().value(score, y)` or `Base.value(self, score, y)`. `super` takes no arguments and
+    reaches only methods, and a `cached_property` must be a `property`. Through `self`, compiled
+    code sees the annotated attributes. It reads any other constant of the class through `cls` or
+    the class's name.
+
+    A kernel that uses your code is stored like parsgd's own, so later programs, workers and MPI
+    ranks load it. Its key covers your bytecode and all that it can reach: defaults, closures,
+    globals, attributes of modules and classes, base classes, and `@numba.njit` functions with their
+    options. Comments and line numbers do not count. Kernels call their own copy of a `@numba.njit`
+    function, which sees the globals of the present run even if Python has called the function
+    before.
+
+    Each process compiles a kernel for itself if your code in it:
+
+    - names an object other than a number, string, array, function, class, module, enum or
+      dataclass, or a plain container of those; for example a `ctypes` pointer, or a function under
+      `@numba.vectorize`;
+    - uses an `@overload` or `@intrinsic`. An overload of an operator, a method or one of NumPy's
+      functions keeps all of your kernels out of the cache;
+    - reads a global array that is larger than 1 MB or not contiguous. Make it an annotated
+      attribute;
+    - prints a value, uses `objmode`, raises an exception of your own class, or returns a tuple of
+      your own class to Python;
+    - passes a module as an argument, or recurses through a second function or with other types.
+
+    Methods are matched by name. So a method that only Python calls, such as a model's `size`,
+    counts too if compiled code uses that name for anything.
+
+    Example:
+        >>> @parsgd.kernel
+        ... def total(values):
+        ...     found = 0.0
+        ...     for value in values:
+        ...         found += value
+        ...     return found
+        >>> total(np.arange(4.0))
+        6.0
+    """
     return Kernel.create(function, OPTIONS)
 
 
@@ -46,6 +90,13 @@ def bound(kernel: Any, *arguments: Any, later: tuple[Any, ...] = ()) -> Callable
     """The kernel with its first arguments fixed. The rest must have the types of those in `later`.
 
     An ordinary call works out the types of its nested tuples, which takes as long as 100 rows.
+
+    Example:
+        >>> @parsgd.kernel
+        ... def item(values, k):
+        ...     return values[k]
+        >>> parsgd.bound(item, np.arange(4.0), later=(0,))(3)
+        3.0
     """
     entry = kernel.compile(tuple(map(kernel.typeof_pyval, (*arguments, *later))))
     return functools.partial(entry, *arguments)

@@ -18,6 +18,59 @@ class Random(NamedTuple):
     """A visit's random numbers, numbered by k = 0, 1, 2, … Asking for one twice gives it twice.
 
     They depend only on the run's seed and the visit's position, and so need no state.
+
+    A model's `draw` gets it, and leaves its choices in the scratch. The objective of such a model
+    is its mean loss on a fixed sample of the rows, each with fixed choices. This one learns vectors
+    of words that follow one another, against one word that is drawn uniformly.
+
+    Example:
+        >>> from parsgd import vectors
+        >>> class Margin(parsgd.Loss):
+        ...     targets = "none"
+        ...
+        ...     def value(self, score, y):
+        ...         return vectors.softplus(-score)
+        ...
+        ...     def slope(self, score, y):
+        ...         return -vectors.sigmoid(-score)
+        >>> class NextWord(parsgd.Model):
+        ...     inputs = "text"
+        ...
+        ...     def own_loss(self):
+        ...         return Margin()
+        ...
+        ...     def size(self, data):
+        ...         return 16 * data.features  # a word's vector, and its vector as a follower
+        ...
+        ...     def scratch_size(self, data):
+        ...         return 19  # the margin, two words, and two gradients of 8 numbers
+        ...
+        ...     def most_writes(self, data):
+        ...         return 24
+        ...
+        ...     def initial(self, data, sizes, rng):
+        ...         return rng.normal(0, 0.3, self.size(data))
+        ...
+        ...     def draw(self, data, random, i, scratch):
+        ...         scratch[1] = scratch[2] = random.below(0, data.features)
+        ...         if not data.X.ends_sentence(i):
+        ...             scratch[1] = data.X.word(i + 1)
+        ...
+        ...     def forward(self, data, w, i, scratch):
+        ...         true, noise = 16 * int(scratch[1]) + 8, 16 * int(scratch[2]) + 8
+        ...         word = vectors.load(w, 16 * np.int64(data.X.word(i)), 8)
+        ...         lead = vectors.load(w, true, 8) - vectors.load(w, noise, 8)
+        ...         scratch[0] = vectors.dot(word, lead)
+        ...         vectors.store(scratch, 3, lead)
+        ...         vectors.store(scratch, 11, word)
+        ...
+        ...     def write(self, data, rule, w, i, scratch):
+        ...         rule.update_run(w, 16 * np.int64(data.X.word(i)), 8, scratch[0], scratch, 3)
+        ...         rule.update_run(w, 16 * int(scratch[1]) + 8, 8, scratch[0], scratch, 11)
+        ...         rule.update_run(w, 16 * int(scratch[2]) + 8, 8, -scratch[0], scratch, 11)
+        >>> alphabet = parsgd.Problem.from_text([list("abcdefghijklmnopqrst")] * 50, NextWord())
+        >>> parsgd.run(alphabet).objective < 0.15
+        True
     """
 
     key: np.uint64
@@ -57,6 +110,17 @@ class Distribution(NamedTuple):
 
     This is Walker's alias method. Each of the equally likely slots has a threshold, the outcome
     below it, and the outcome from it on.
+
+    A model makes one in `tables`, and its `draw` calls `data.tables.noise.draw(random, k)`.
+
+    Example:
+        >>> from typing import NamedTuple
+        >>> class Tables(NamedTuple):
+        ...     noise: parsgd.Distribution
+        >>> def tables(self, data, feature_counts):  # a method of your model
+        ...     return Tables(parsgd.Distribution.of(feature_counts**0.75))
+        >>> type(tables(None, None, np.array([3, 1])).noise).__name__
+        'Distribution'
     """
 
     slots: Array

@@ -83,7 +83,29 @@ class Timekeeper(Protocol):
 
 @methods
 class Lock(NamedTuple):
-    """A spin lock. Create it in `SampleStrategy.share`, and use it in the strategy's kernel."""
+    """A spin lock. Create it in `SampleStrategy.share`, and use it in the strategy's kernel.
+
+    `Lock.create(zeros, count)` makes several, and `at(i)` picks one.
+
+    Example:
+        >>> @parsgd.kernel
+        ... def write_under(task, lock):
+        ...     while task.claim():
+        ...         for k in range(task.claimed()):
+        ...             visit = task.read(k)
+        ...             lock.acquire(task)
+        ...             task.write(visit)
+        ...             lock.release()
+        >>> class MyLocked(parsgd.SampleStrategy):
+        ...     def share(self, job, variables, zeros):
+        ...         return parsgd.Lock.create(zeros)
+        ...
+        ...     def work(self, task, shared):
+        ...         write_under(task, shared)
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, MyLocked(), workers=2, epochs=20).objective
+        0.48
+    """
 
     word: Array
 

@@ -15,7 +15,18 @@ _AHEAD = 16
 
 @methods
 class PairSet(NamedTuple):
-    """Pairs of features. Each first one has a hash table of its seconds, searched slot by slot."""
+    """Pairs of features. Each first one has a hash table of its seconds, searched slot by slot.
+
+    A model of pairs makes one in `tables`, and its compiled methods call `has`.
+
+    Example:
+        >>> known = parsgd.PairSet.of(np.array([0, 0, 1]), np.array([2, 3, 2]))
+        >>> @parsgd.kernel
+        ... def has(pairs, user, item):
+        ...     return pairs.has(user, item)
+        >>> has(known, 0, 3), has(known, 1, 3)
+        (True, False)
+    """
 
     starts: Array  # of the tables. The last one is empty, and stands for all higher firsts.
     slots: Array  # the second plus 1, or 0 if empty

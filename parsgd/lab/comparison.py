@@ -107,6 +107,59 @@ def compare(
         progress: Whether to show a progress bar, as for `run`.
         options: Other keywords of `run`, such as `epochs` or `faults`, and any field of the
             strategies, such as `momentum` or `rule__beta`. Each may be a list.
+
+    A field of a field has two underscores in its name. A strategy gets only the options that apply
+    to it, and a serial baseline has no `straggler` or `faults`. A run that diverges, crashes or is
+    refused becomes a row of the table. A study records 40 log-spaced checkpoints by default.
+
+    Tuning. `local_steps="tune"` and `batch_size="tune"` are searched with the step. Every
+    configuration tries 7 candidates, and 5 more for each further setting that any of them tunes.
+    The best three run whole with two more seeds, and the best of those wins. If that is the largest
+    or smallest value tried, the search goes on in that direction, and warns if it finds no turning
+    point. With 8 epochs or more, the first trials are a quarter as long if the automatic step, or a
+    quarter of it, keeps the target for the second half of such a run.
+
+    A candidate is scored by what it needs to reach and keep the target, and also 0.8 times the
+    target. Every rise of its curve is doubled first, so a step that gets there only by a lucky dip
+    scores badly. The score counts samples, or seconds if a period or a batch is tuned. Without an
+    optimum, it is the mean objective over the second half of the run. `tune_on="validation"` uses a
+    held-out fifth of the training rows instead, and test data is never used.
+
+    The tuning seeds are the same for every study, and are never among the final ones. An interval
+    therefore describes the tuned configuration, and not how the tuning might have come out
+    otherwise.
+
+    Without an optimum. Runs are timed to `target_loss`. Its default comes from the best
+    `Sequential`: it is the objective that all of its seeds stay below for the second half of their
+    runs. So a contender may need twice as many samples and still arrive. If the step falls to the
+    end of the budget, it is instead the worst seed's final objective, plus `target_gap` times its
+    progress. With no `Sequential`, with one that does not beat the best constant, or with
+    `optimum=False`, there is no default. If the runs end clearly below an `optimum=` that you gave,
+    the study says so and shows no gaps.
+
+    One treatment for all. Contenders get the same form of the penalty, order of the rows and
+    preconditioning. If a per-sample strategy of your own has not declared `Access(scalable=True)`,
+    then all apply the penalty weight by weight. If your own code cannot take its rows in runs of
+    neighbours, then no contender does. Where methods differ by nature, or "auto" chose differently,
+    the table has a column for that setting.
+
+    Timing. Runs never overlap. All configurations run with one seed before the next seed begins, in
+    a new order each time, and a study warns if other programs competed for the cores. A real run
+    that is shorter than `min_seconds` is repeated without checkpoints, at most 100 times, and its
+    curve is stretched to the median throughput of those repeats.
+
+    Going on. A run in `out` is repeated only if it crashed, was refused or is damaged, or if its
+    data, its options, your own code, the machine or a version has changed. Your code includes the
+    modules that it imports and the values that it uses. A study keeps the calibration that it began
+    with. Ctrl-C or SIGTERM drops only the run in progress, and sets `results.interrupted`.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> strategies = [parsgd.Sequential(), parsgd.Synchronous()]
+        >>> options = {"local_steps": [10, 100], "epochs": 10, "backend": parsgd.Simulator()}
+        >>> results = parsgd.compare(problem, strategies, workers=4, **options)
+        >>> results.table()["strategy"].tolist()
+        ['Sequential()', 'Synchronous(local_steps=10)', 'Synchronous(local_steps=100)']
     """
     if not isinstance(problem, Problem):
         raise OptionError(f"compare needs a parsgd.Problem, not a {type(problem).__name__}")

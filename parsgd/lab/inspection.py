@@ -38,7 +38,19 @@ class Inspection:
 
 
 def inspect(problem: Problem, seed: int = 0) -> Inspection:
-    """Describe the problem. On large data, rho is estimated from rows drawn with `seed`."""
+    """Describe the problem. On large data, rho is estimated from rows drawn with `seed`.
+
+    The answer has the size, the feature scales, and the Hogwild paper's measures of overlap,
+    without the intercept. `omega` is the longest row, `delta` the largest share of rows on one
+    feature, and `rho` the largest share of rows that overlap one row. Past 2,000 rows, `rho` may be
+    too low. For embeddings, all three count the vectors that a visit writes.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> found = parsgd.inspect(problem)
+        >>> found.omega, found.delta
+        (30, 0.64)
+    """
     risk, n = problem.on_rows(), problem.rows
     rows, scales = risk.rows.data.X, feature_scales(risk)
     if not problem.encoder.has_targets:

@@ -30,7 +30,16 @@ class Optimum:
 
 
 def optimum(problem: Problem) -> Optimum | None:
-    """The minimum for a linear model with a built-in loss, and None for anything else."""
+    """The minimum for a linear model with a built-in loss, and None for anything else.
+
+    It comes from a Newton solver that shares no code with the kernels. The answer has the
+    `objective`, and its `accuracy`: how far that may lie above the true minimum.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> parsgd.optimum(problem).objective
+        0.40
+    """
     if type(problem.model) not in (Linear, Multinomial) or problem.loss not in LOSSES:
         return None
     path = cache_folder() / "optima" / f"{problem.fingerprint}-{_SOLVER_VERSION}.json"

@@ -35,7 +35,56 @@ PLOTS = (
 
 
 class Results:
-    """The runs of a study. Tables, plots and reports are computed from them without training."""
+    """The runs of a study. Tables, plots and reports are computed from them without training.
+
+    The time to target is that after which the gap stays at or below the target, interpolated
+    between checkpoints. A step that falls to 0 at the last epoch crosses later if it is given more
+    epochs, so for such a step the whole run's time counts, and the table marks it with ‡. A plotted
+    curve ends where its gap falls below the accuracy of the optimum. The table for reading has
+    words in place of a time in three cases, which `table()` has in its column `crossing`:
+
+    - "not reached": the run ended above the target.
+    - "before the first checkpoint": at least half of the seeds were below it when they were first
+      measured.
+    - "inside the noise": at least half of them fell below it, and were above it again after twice
+      as many samples.
+
+    The baseline is the best `Sequential` with the same `epochs`, `max_seconds`, `gradient_cost` and
+    back end, and the same rule if there is such a one.
+
+    Each figure is the median over the seeds, and a failed seed counts as the worst result. Its
+    interval is made from ranks, so it holds for any distribution. For up to 7 seeds it is their
+    range. It covers at least 90% from 5 seeds on, and 50%, 75% and 87% with 2, 3 and 4. A ratio is
+    one of medians, and its interval is in columns such as `speedup_low` and `speedup_high`. The two
+    relative errors are added as independent errors are, or in full with fewer than 5 seeds. A
+    difference is stated only if the whole interval is more than 5% away from 1.
+
+    With `diagnose=True`, the columns `computing`, `waiting` and `merging` are shares of the
+    workers' time. All of Python's time in a round counts as merging. `contention` is the part of
+    `computing` that one worker would not have needed.
+
+    Attributes:
+        optimum: What gaps are measured from, or None.
+        warnings: What the study has warned of.
+        simulated, interrupted: Whether the time is virtual, and whether a signal ended the study.
+        machine: As `describe_machine` gave it.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> strategies = [parsgd.Sequential(), parsgd.Synchronous(100)]
+        >>> results = parsgd.compare(problem, strategies, 4, step="auto", backend=parsgd.Simulator())
+        >>> print(results.to_markdown(columns=["strategy", "workers"]), end="")
+        | strategy | workers |
+        | --- | --- |
+        | Sequential() | 1 |
+        | Synchronous(local_steps=100) | 4 |
+
+        all runs are simulated
+
+        medians of 5 seeds, with 90% intervals
+        >>> len(parsgd.Results.load(results.save("study")))
+        10
+    """
 
     def __init__(self, study: Record, runs: dict[str, Record]) -> None:
         self.study = Study(study, runs)

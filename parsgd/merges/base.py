@@ -20,7 +20,28 @@ State = dict[str, Any]
 
 
 class Merge(Value):
-    """Write `combine`. Without a server, every worker gathers all updates and calls it."""
+    """Write `combine`. Without a server, every worker gathers all updates and calls it.
+
+    `updates` has a row for each worker, and `weights` has the rows of the data that each stands
+    for. `state` is a dict that lasts from merge to merge, and `state["rng"]` is a NumPy generator.
+    `passes` over each update is what the simulator charges for.
+
+    The built-in robust merges give each worker one vote, whatever the size of its shard, and leave
+    out an update that is not finite. If too few updates are left for its `bad`, a trimmed mean is
+    the median, and Krum looks at one neighbour.
+
+    Example:
+        >>> class ShortestHalf(parsgd.merges.Merge):
+        ...     passes = 5
+        ...
+        ...     def combine(self, updates, weights, state):
+        ...         order = np.argsort(np.linalg.norm(updates, axis=1))
+        ...         return updates[order[: (len(updates) + 1) // 2]].mean(0)
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> options = {"faults": parsgd.faults.SignFlip(2, scale=9), "backend": parsgd.Simulator()}
+        >>> parsgd.run(problem, parsgd.Synchronous(10, merge=ShortestHalf()), 8, 10, **options).objective
+        0.48
+    """
 
     passes: ClassVar[float] = 10  # over each update, which is what a simulator charges for
     adds_up: ClassVar[bool] = False  # whether it is a weighted sum, which needs no gather

@@ -33,6 +33,10 @@ def _distances(updates: Array, centre: Array) -> Array:
 class Median(Merge):
     """The median of each coordinate.
 
+    Example:
+        >>> parsgd.merges.Median().combine(np.array([[1.0], [2], [30]]), np.ones(3), {}).tolist()
+        [2.0]
+
     Yin, Chen, Ramchandran and Bartlett (2018).
     """
 
@@ -46,6 +50,11 @@ class TrimmedMean(Merge):
     """In each coordinate, the mean without the `bad` largest and the `bad` smallest values.
 
     With nothing to trim it is `Mean`, which weighs the shards.
+
+    Example:
+        >>> updates = np.array([[1.0], [2], [3], [30]])
+        >>> parsgd.merges.TrimmedMean(bad=1).combine(updates, np.ones(4), {}).tolist()
+        [2.5]
 
     Yin, Chen, Ramchandran and Bartlett (2018).
     """
@@ -66,6 +75,11 @@ class TrimmedMean(Merge):
 
 class Krum(Merge):
     """Of n updates, the one whose squared distances to its n − bad − 2 nearest have the least sum.
+
+    Example:
+        >>> updates = np.array([[1.0], [2], [3], [5], [30]])
+        >>> parsgd.merges.Krum(bad=1).combine(updates, np.ones(5), {}).tolist()
+        [2.0]
 
     Blanchard, El Mhamdi, Guerraoui and Stainer (2017).
     """
@@ -95,6 +109,11 @@ class GeometricMedian(Merge):
 
     It starts at the median of each coordinate, and takes so many `iterations` of Weiszfeld's.
 
+    Example:
+        >>> updates = np.array([[0.0, 0], [0, 2], [2, 0], [30, 30]])
+        >>> parsgd.merges.GeometricMedian().combine(updates, np.ones(4), {}).tolist()
+        [1.00, 1.00]
+
     Pillutla, Kakade and Harchaoui (2022).
     """
 
@@ -117,6 +136,10 @@ class CenteredClip(Merge):
     """The last merge, plus the mean of the updates' differences from it, each cut to a length.
 
     That length is `radius` times the median of theirs, so it needs no unit.
+
+    Example:
+        >>> parsgd.merges.CenteredClip().combine(np.array([[1.0], [2], [30]]), np.ones(3), {}).tolist()
+        [1.67]
 
     Karimireddy, He and Jaggi (2021).
     """
@@ -143,6 +166,13 @@ class Bucketed(Merge):
     """Shuffle the updates, average each group of `size`, and `merge` those means.
 
     The means are more alike than the updates, and a faulty worker spoils only one of them.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> merge = parsgd.merges.Bucketed(parsgd.merges.Median(), size=2)
+        >>> options = {"faults": parsgd.faults.SignFlip(2, scale=9), "backend": parsgd.Simulator()}
+        >>> parsgd.run(problem, parsgd.Synchronous(10, merge=merge), 12, 10, **options).objective
+        0.49
 
     Karimireddy, He and Jaggi (2022).
     """

@@ -22,6 +22,10 @@ class Axes:
         bias: The part that is added to the product of "weights" and the features.
         offset: What each part must gain to add 1 to every score, if the model has an offset.
         random: The parts in which a new feature must not start at 0, since that is a saddle.
+
+    Example:
+        >>> parsgd.Linear().axes_of_parts().names["weights"]
+        ('outputs', 'features')
     """
 
     names: Mapping[str, tuple[str, ...]]

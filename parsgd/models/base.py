@@ -23,7 +23,18 @@ ScoreRows = Callable[["Matrix"], Array]  # from rows × features to rows × outp
 
 
 class Data(NamedTuple):
-    """What every method of a model is told about the problem."""
+    """What every method of a model is told about the problem. `Model` has an example.
+
+    Attributes:
+        X: The rows. After `first, last = X.span(i)`, each p in that range is an entry with
+            `X.column(p, first)` and `X.value(p)`. For pairs and ratings, the two entries are the
+            user and the item, and in Python `X.columns[0::2]` are the users of all rows. A text has
+            `word(i)`, `starts_sentence(i)` and `ends_sentence(i)`.
+        features: The number of columns, of words, or of users and items together.
+        outputs: The scores of a row.
+        intercept: Whether the problem has one.
+        tables: What the model's own `tables` returned.
+    """
 
     X: Rows
     features: int
@@ -33,7 +44,10 @@ class Data(NamedTuple):
 
 
 class Sizes(NamedTuple):
-    """Summary statistics of the data, from which a model derives defaults of the right scale."""
+    """Summary statistics of the data, from which a model derives defaults of the right scale.
+
+    `Model.initial` gets it, and `Static` has an example.
+    """
 
     rows: int
     row_square: float  # mean squared length of a row, without the intercept
@@ -45,6 +59,8 @@ class Sink(Protocol):
     """What a model writes a row's gradient into. Its methods are compiled.
 
     A `Writer` applies the rule and the penalty. Other sinks add up a batch, or list the weights.
+
+    `Model` has an example.
     """
 
     def update(self, w: Array, j: Index, gradient: Real) -> None: ...
@@ -65,6 +81,30 @@ class Model(Part):
     to that score. Another worker may change `w` between the two calls, and `write` may run in
     another process. So `write` must take what it needs from `scratch` and the data, and never read
     `w`.
+
+    Under the softmax loss there is a score for each class, in `scratch[:data.outputs]`, and
+    `Problem` refuses a model that leaves one unset. The automatic step measures the length of the
+    gradients, unless `sensitivity` states it. A subclass of a built-in model or loss is treated as
+    its parent is, unless it replaces the arithmetic. `kernel` says what compiled methods may use.
+
+    The class attribute `inputs` says what a row is: "features", "text", "pairs" or "ratings".
+    `Data` says how to read each kind. `save_vectors` needs a part "weights" from `split`, with a
+    row for each word. `predict` needs `scorer_of_parts` if a model of features draws or has tables.
+    The built-in `MLP`, `SkipGram` and `BPR` use most of the optional methods.
+
+    Example:
+        >>> class Mean(parsgd.Model):
+        ...     def size(self, data):
+        ...         return 1
+        ...
+        ...     def forward(self, data, w, i, scratch):
+        ...         scratch[0] = w[0]
+        ...
+        ...     def write(self, data, rule, w, i, scratch):
+        ...         rule.update(w, 0, scratch[0])
+        >>> problem = parsgd.Problem(np.ones((3, 1)), [1.0, 2, 6], "squared", l2=0, model=Mean())
+        >>> parsgd.run(problem).weights.tolist()
+        [3.0]
     """
 
     # What a row is: "features"; the ids of a user and an item, as "ratings" or as "pairs" with no

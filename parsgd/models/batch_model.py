@@ -21,7 +21,16 @@ def buffers_among(parts: Mapping[str, Array]) -> dict[str, Array]:
 
 @dataclasses.dataclass(slots=True)
 class Batch:
-    """The rows that a `BatchModel` is asked about."""
+    """The rows that a model in Python is asked about. `BatchModel` has an example.
+
+    Attributes:
+        X: The rows in their own shape, or a SciPy CSR array.
+        y: −1 or 1 for two classes, the class's number for softmax, or the real target.
+        weight: The sample weights, or None. A loss of your own must apply them.
+        loss: `loss(scores)` gives the problem's weighted mean loss, and its gradient by the scores.
+        seed: A seed for any random numbers.
+        training: False during evaluation.
+    """
 
     X: Any  # an array whose rows have the shape that they were given in, or a SciPy CSR array
     y: Array  # −1 or 1 for two classes, the class's number for softmax, and otherwise as given
@@ -72,6 +81,41 @@ class BatchModel(Model):
     `unpenalised` of `Model` apply too. parsgd adds the penalty, and applies the update itself.
 
     Annotated attributes become its arguments, as for other models, or it may have an `__init__`.
+
+    You may compute the loss yourself, as with JAX. The problem's `loss` then only says how labels
+    are encoded and predictions are made. `check_gradient` passes `w` in float64, so JAX needs
+    `jax_enable_x64` for it. The simulator's cost of a row follows the number of weights.
+
+    No formula gives a network's curvature, so under a compiled rule `step="auto"` probes. One
+    worker takes about 100 batches at each of several steps, with the run's rule, batch size and
+    staleness, up to a staleness of 8. `result.settings["probed_step"]` is the largest step that
+    does nearly as well as the best, with a margin against collapse. From a staleness of 2, it is
+    half of the smallest such step. A stale run never gets more than the serial step, nor more than
+    1.5 times that over its staleness. The strategy shrinks it for a greater staleness, or raises it
+    for an average of workers: up to twofold for one local step, and by √2 for several. The run
+    warms up to that over 100 batches a worker, or a twentieth of its length if that is less, and
+    the step then falls to 0 in a straight line, or like 1 / t if the run may stop early.
+
+    The probe's time is `result.overheads["probe"]`, off the clock. It always starts from the
+    model's own initial weights, and later runs of the problem reuse its answer. The columns are not
+    rescaled, so give raw tables `standardize=True`. A run on arrays that ends no better than a
+    constant says so.
+
+    Example:
+        >>> class Softmax(parsgd.BatchModel):
+        ...     def size(self, data):
+        ...         return data.features * data.outputs
+        ...
+        ...     def scores(self, w, X):
+        ...         return X @ w.reshape(X.shape[1], -1)
+        ...
+        ...     def loss_and_gradient(self, w, batch):
+        ...         loss, slopes = batch.loss(self.scores(w, batch.X))
+        ...         return loss, (batch.X.T @ slopes).ravel()
+        >>> X = np.random.default_rng(0).normal(size=(2_000, 10))
+        >>> problem = parsgd.Problem(X, X[:, :3].argmax(1), loss="softmax", model=Softmax())
+        >>> parsgd.run(problem, parsgd.Sequential(batch_size=32)).objective < 0.2
+        True
     """
 
     def __init_subclass__(cls) -> None:

@@ -67,6 +67,24 @@ class BPR(Model):
         factors: The numbers in a user's or an item's vector.
         negatives: "uniform" draws all items alike, which mostly recommends better.
             "popular" draws an item as often as it occurs, as the library implicit does.
+
+    The pairs are a table or an array with two columns. Headings that start with user, and with item
+    or movie, may come in either order; otherwise the user comes first. Ids may be numbers or text.
+    A file may have further columns, such as ratings, which are not used, so keep only the rows that
+    mean a liking. In a sparse matrix of users by items, each positive entry is one pair, whatever
+    its size. A pair counts for more if it is repeated, or through `sample_weight`. All copies of a
+    pair are held out together.
+
+    The default l2 is 1 / rows. It weighs against the mean loss, so a value that suits implicit's
+    `regularization` is far too large. `predict` gives the score of each pair.
+    `result.parameters["weights"]` has the factors of the users and then of the items, in the order
+    of `result.feature_names`. Each side ends with a row that stands for unseen ids.
+
+    Example:
+        >>> pairs = [(user, 10 * (user % 5) + (user // 5 + k) % 10) for user in range(500) for k in range(9)]
+        >>> result = parsgd.run(parsgd.Problem(np.array(pairs), model=parsgd.BPR(factors=16)))
+        >>> result.recommend(0, count=1)
+        [9]
     """
 
     factors: Static = 64

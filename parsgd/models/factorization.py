@@ -25,6 +25,27 @@ class Factorization(Model):
     factors, then its bias. The scratch holds the score, then the item's factors and `bias_unit`,
     then the user's and that again, since each side's gradient is the slope times those of the other
     side. Last comes the sum of the squared factors.
+
+    Ids may be any strings. `result.parameters` has the factors as "weights", and the "biases". For
+    a user who was not in the training data, the prediction is the mean rating plus the item's bias,
+    and likewise for a new item. Predictions are clipped to the range of the training ratings.
+
+    If s is the ratings' standard deviation, the default l2 is 10·s / rows for the factors, and 10 /
+    rows for the biases, so the fit does not depend on their unit. `problem.l2` is then the factors'
+    strength, and the penalty, with any `l1`, takes the biases divided by √s. An `l2` that you give
+    applies to both alike.
+
+    Once the factors outgrow the cache, a run keeps a second copy of the ratings, sorted into blocks
+    that each hold few users and items. It then shuffles the blocks, and the ratings within each,
+    and a worker takes a whole block at a time. Batches and the simulator use a full shuffle, as
+    does `sampling="reshuffle"`.
+
+    Example:
+        >>> pairs, ratings = parsgd.make_ratings(20_000, users=200, items=100)
+        >>> problem = parsgd.Problem(pairs, ratings, model=parsgd.Factorization(8), holdout=0.1)
+        >>> result = parsgd.run(problem)
+        >>> result.test_rmse, result.baseline_rmse
+        (0.57, 0.88)
     """
 
     factors: Static = 32

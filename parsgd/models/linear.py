@@ -39,7 +39,17 @@ def _update_sparse(X: Rows, first: Index, last: Index, rule: Sink, w: Array, slo
 
 
 class Linear(Model):
-    """score = w·x + intercept."""
+    """score = w·x + intercept.
+
+    It is the default model. Under the softmax loss there is a score for each class.
+    `result.parameters` has the "weights" and the "intercept".
+
+    Example:
+        >>> problem = parsgd.Problem([[0], [1], [2]], [1.0, 3, 5], "squared", l2=0, model=parsgd.Linear())
+        >>> result = parsgd.run(problem)
+        >>> result.weights.round(2).tolist(), round(float(result.intercept), 2)
+        ([2.0], 1.0)
+    """
 
     convex: ClassVar[bool] = True
     linear: ClassVar[bool] = True

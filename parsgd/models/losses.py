@@ -22,7 +22,32 @@ Shares = Callable[[], Array]  # finds each class's share of the rows
 
 
 class Loss(Part):
-    """Two compiled scalar functions, `value` and `slope`."""
+    """Two compiled scalar functions, `value` and `slope`.
+
+    For real targets, parsgd measures how far the scores must move and how sharply the loss bends,
+    so a robust loss of prices or a Poisson loss of counts needs nothing more. Set `targets =
+    "binary"` for labels of −1 and 1, and then `curvature` to the largest second derivative if that
+    is not 1. A `curvature` that you state always replaces the measured one. Set `smooth = False` if
+    the slope jumps anywhere, so that the step falls under every rule, and Newton's method allows
+    for the corner. For real targets, the default l2 is multiplied by the measured curvature, so
+    that it is as weak in any unit.
+
+    A loss with `targets = "none"` needs no labels. If a row has several scores, write
+    `row_value(scores, y)` and `row_slopes(scores, y, weight)`, which replaces each score by its
+    slope times the weight.
+
+    Example:
+        >>> class Poisson(parsgd.Loss):
+        ...     def value(self, score, y):
+        ...         return np.exp(score) - y * score
+        ...
+        ...     def slope(self, score, y):
+        ...         return np.exp(score) - y
+        >>> X = np.random.default_rng(0).normal(size=(2_000, 1))
+        >>> counts = np.random.default_rng(1).poisson(np.exp(0.5 * X[:, 0]))
+        >>> parsgd.run(parsgd.Problem(X, counts, loss=Poisson())).weights.tolist()
+        [0.51]
+    """
 
     # "real": y as given. "binary": -1 or 1. "classes": 0 .. K - 1, with a score for each.
     # "none": the rows are pairs or a text, and have no target.

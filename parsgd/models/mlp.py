@@ -29,6 +29,16 @@ class MLP(Model):
 
     The vector holds intercept, b, V, W. The scratch holds the scores, the hidden units'
     values, and their slopes.
+
+    `result.parameters` has the "weights", "hidden_bias", "output_weights" and "intercept". The
+    default l2 is 1e-4, and for the squared loss that times the targets' standard deviation, so that
+    the fit does not depend on their unit.
+
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(2_000, 2))
+        >>> problem = parsgd.Problem(X, X[:, 0] * X[:, 1] > 0, model=parsgd.MLP(hidden=16), holdout=0.2)
+        >>> parsgd.run(problem).test_accuracy > 0.95
+        True
     """
 
     hidden: int = argument(whole(), default=64)

@@ -72,6 +72,15 @@ class SkipGram(Model):
         negatives: Noise words, which are drawn by count to the power 0.75.
         subsample: A word that is a share q of the text is kept with chance √(s/q) + s/q, where s is
             this number. With 0, all are kept.
+
+    The objective is the loss on a fixed sample of the rows, with fixed negatives, so it is the same
+    function in every run.
+
+    Example:
+        >>> sentences = [["the", "cat", "sat"], ["the", "dog", "ran"]] * 50
+        >>> problem = parsgd.Problem.from_text(sentences, parsgd.SkipGram(dimensions=16))
+        >>> parsgd.run(problem, epochs=5).parameters["weights"].shape
+        (5, 16)
     """
 
     dimensions: Static = 100

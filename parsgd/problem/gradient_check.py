@@ -14,6 +14,11 @@ def check_gradient(problem: Problem, tolerance: float = 1e-4, seed: int = 0) -> 
 
     The gradient is compared with central differences of the objective, at a random point and in
     float64. A `BatchModel` is tested on one batch, and must compute in the precision of its `w`.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_dense(200, 8), loss="squared", model=parsgd.MLP(4))
+        >>> parsgd.check_gradient(problem) < 1e-4
+        True
     """
     real_number("tolerance", tolerance, above=0)
     risk, rng = problem.risk, np.random.default_rng(whole_number("seed", seed, 0))

@@ -22,6 +22,28 @@ class Gradient(np.ndarray):
     `values` is the gradient of the loss summed over the batch's `rows`, with one entry for each of
     `worker.weights`. It never includes the penalty, which `apply` adds. Change it in place, and
     `apply` uses every entry. The rest of the array counts the rows that hold each weight.
+
+    `apply` divides every entry by `gradient.count`, which is usually the number of rows, passes it
+    to the rule, and adds the penalty for the weights that those rows hold. If you have changed the
+    values after a collective, every weight gets its mean share of the penalty instead, so that all
+    workers make the same update. This strategy sends only the larger half of each gradient, and
+    keeps the rest for later.
+
+    Example:
+        >>> class LargerHalf(parsgd.RoundStrategy):
+        ...     batch_size: int = 8
+        ...
+        ...     async def work(self, worker):
+        ...         kept_back = worker.state.setdefault("kept_back", np.zeros(worker.weights.size))
+        ...         while not worker.finished:
+        ...             gradient = await worker.gradient()
+        ...             whole = gradient.values + kept_back
+        ...             gradient.values = np.where(abs(whole) > np.median(abs(whole)), whole, 0)
+        ...             kept_back[:] = whole - gradient.values
+        ...             worker.apply(await worker.sum(gradient))
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, LargerHalf(), workers=4, epochs=20, backend=parsgd.Simulator()).objective
+        0.48
     """
 
     @property

@@ -55,6 +55,78 @@ def load(
         {options}
         backend: With `MPI()`, each rank keeps only its shard of a LIBSVM file. "{rank}" in the
             name stands for one file per rank.
+
+    Each format takes and refuses the following. Text may be compressed as .gz, .bz2 or .xz.
+
+    - LIBSVM takes comments, `qid`, tabs, any line ends, blank lines, rows without features and
+      unsorted indices. It refuses repeated indices, `nan`, multi-label rows, libffm, a cut-off last
+      pair, and a line of over 256 MB.
+    - CSV takes a comma, a semicolon, a tab, a bar, `::` or blanks between cells; decimal commas;
+      and no header. It refuses a row of another length, two columns of one name, and a stray quote
+      that would join rows. It needs 12 times its size in free memory.
+    - Ratings and pairs are a table of user, item, any rating, and any further columns. Headings
+      that start with user, item or movie, and rating may come in any order. A row without its user
+      or item is refused, and `NA` and the like count as ids only among other words.
+    - A text has a table's encodings, and must not be binary data or a pipe.
+    - Parquet needs pyarrow. It refuses lists, and dates unless they are ignored or categorical.
+    - An .npz file has `X` and `y`, or `y` with a CSR matrix's `data`, `indices`, `indptr` and
+      `shape`. Pickled objects are refused.
+    - For IDX, give the images file, with its labels file beside it. Pixels are divided by 255.
+    - The three named data sets are downloaded by scikit-learn. rcv1 is CCAT against the rest.
+    - Vowpal Wabbit, fastText, JSON, HTML, Matrix Market and ARFF files are refused by name.
+
+    A table may be UTF-8, or UTF-16 with a byte order mark, which Excel calls "Unicode Text". Any
+    other is read as Windows-1252, as Excel saves CSV in Western Europe and the Americas, and a note
+    says so. Letters from another code page then come out wrong, so save such a file as UTF-8.
+    LIBSVM files are ASCII or UTF-8.
+
+    Quotes follow RFC 4180: a quoted cell may hold separators, doubled quotes and line breaks. Rows
+    of several lines get a note, because two stray quotes can look the same. If tabs only line the
+    columns up, so that some rows have more of them, give `separator="space"`.
+
+    LIBSVM indices are zero-based if the training or test file has an index 0, and else one-based;
+    `zero_based=` overrides that, and it is stored with the model. Features that training never saw
+    are dropped from a later file. A file that was truncated exactly between two pairs or two digits
+    looks complete, so it is not refused. Whether it needs float64 is judged by its first 256 kB.
+
+    Columns. Names are tried before positions. The default target is a column named target or label,
+    or else the last. Text is one-hot encoded, but left out if 90% of its 20 or more values are
+    distinct. `categorical` encodes columns as they are spelt, such as `01234`, and makes a target
+    classes. `numeric` drops `$` and `%`, reads `(5)` as −5, and makes a target a quantity. Without
+    it, a word among numbers is an error. Words above numbers are a header, and a first row of years
+    is refused as ambiguous. So is `1,234` if it could mean either thing.
+
+    Missing values are empty cells, `NA`, `?`, `-` and the like in a file, and nulls in a table in
+    memory. A missing number becomes the column's median, and a missing category sets none of its
+    features.
+
+    Rows without a target in a training or test table (CSV, Parquet or ratings) are skipped, with a
+    note. `sample_weight` and an array of `shards` may have a value for each row with these
+    included, or for each row that is left; with `holdout`, `shards` must include them. `NA` is
+    missing in a CSV file's target too, so it cannot name a class, and `-` can only beside `+`.
+
+    Spellings. In a CSV file, words that differ only in case, blanks, Unicode form or a final full
+    stop are one category or label, and a note says so. Codes of one or two letters, and the ids of
+    ratings, stay as typed, as do columns that are named in `categorical` or `shards`. Everywhere,
+    `7.0` is `7`. In a later file, a new spelling counts as the category that it resembles, unless
+    two of the training categories differ only in spelling.
+
+    Skipped lines of a training or test file each get a note: a title, a row of units below the
+    header, a repeated header, a row of bare separators, and a last row of totals. Only blank lines
+    are skipped without one. An unnamed first column of distinct values is taken for row names.
+
+    A later file, for `test=` or `predict`, is read as the training file was, also by a saved model.
+    Columns keep their types. A category that training never saw counts as empty, with a note.
+    Columns are matched by name if both files have a header, and otherwise by position. Columns that
+    were left out may be absent, and further ones are not read. The training file's separator and
+    decimal mark hold unless the later file plainly has others.
+
+    Example:
+        >>> import os
+        >>> with open("homes.csv", "w") as file:
+        ...     print("size;town;price", "1,5;Ely;10", "2,5;Rye;21", "4;Rye;33", sep=os.linesep, file=file)
+        >>> parsgd.load("homes.csv", target="price").feature_names
+        ['size', 'town=Ely', 'town=Rye']
     """
     began = time.perf_counter()
     paths = [as_path(path)] + ([as_path(test)] if isinstance(test, str | os.PathLike) else [])

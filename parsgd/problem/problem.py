@@ -56,6 +56,32 @@ class Problem:
         y: A label or a number for each row. For `model="bpr"` there is none, and X has the two
             columns user and item, or is a sparse matrix of users by items.
         {options}
+
+    The labels decide the default loss. Two distinct values give "logistic", and the larger is the
+    positive class. Words, 3 to 26 classes that are numbered from 0 or 1, or a column that is marked
+    as categorical give "softmax". Anything else gives "squared", which is half the squared error.
+    On sparse data, more than 26 such numbers may be classes or quantities, so `loss` must be given.
+
+    Data whose values float32 would not tell apart, such as timestamps, is kept in float64 whatever
+    `dtype` is. Ids, categories and class labels keep all their digits. Class labels that fit no
+    64-bit integer, and that floats would merge, become text. In a table, a column of text that
+    holds only numbers is read as numbers, unless one has a leading zero. A missing label is an
+    error.
+
+    `standardize=True` is fitted on the training rows and stored with the model. It centres and
+    scales numeric columns, only scales sparse matrices, and leaves one-hot columns alone. That
+    changes the objective, because the penalty then applies to the scaled weights. Every test figure
+    and baseline is weighted as in scikit-learn's metrics.
+
+    There may be 2³¹ rows, features or words of a text, 10,000 classes, and 2³² weights with 64
+    bytes of free memory for each. Memory is checked before it is allocated, against what is free
+    and any control group's limit.
+
+    Example:
+        >>> X, y = parsgd.make_sparse(4_000, 200)
+        >>> problem = parsgd.Problem(X, y, loss="logistic", l2=1e-4, holdout=0.25)
+        >>> problem.rows, problem.features, problem.objective()
+        (3000, 200, 0.69)
     """
 
     name: str
@@ -189,8 +215,9 @@ class Problem:
             name: What tables and figures call the data.
 
         Example:
-            problem = Problem.from_text(line.lower().split() for line in open("book.txt"))
-            run(problem, Hogwild(), epochs=5).save_vectors("vectors.txt")
+            >>> lines = ["The cat sat", "the dog sat"] * 5
+            >>> parsgd.Problem.from_text(line.lower().split() for line in lines).feature_names
+            ['the', 'sat', 'cat', 'dog']
         """
         options = {"model": model, "l2": l2, "l1": l1, "dtype": dtype, "name": name}
         return Problem._of_words(text.batches_of_sentences(sentences), min_count, **options)
@@ -243,6 +270,34 @@ class Problem:
             labels: One for each item, for `shards="label"` and `Dirichlet`.
             evaluate: How many items of each data set a checkpoint evaluates, or "all".
             name: What tables and figures call the data.
+
+        The module's trained parameters are all float32 or all float64. Each worker process gets a
+        copy of the data set object, while files that it reads and a `numpy.memmap` stay on disk. A
+        database or an HDF5 file must be opened at the first item, and not in `__init__`. A study
+        compares only a sample of 256 of the items that lie in files.
+
+        The loss must call the module that it is given, and keep no state. For a term that is
+        annealed, count the steps in an attribute of the module, as in `module.steps +=
+        module.training`. A loss or a metric may return `(mean, count)`, and a run warns if a loss
+        gives no count and is no mean over items. For a loss that compares the items of a batch,
+        give their number as the count.
+
+        The run's seed sets the order of the items. It also seeds the global generators of PyTorch,
+        NumPy and Python before each batch, and any generator that the data set or `collate` holds.
+        So each worker draws other numbers, and yours are put back afterwards. A result of such a
+        problem has no `predict`, so call `result.module()`. The last batch of an epoch may be
+        short, and a single row that is left over is given twice, since batch norm refuses one. A
+        checkpoint evaluates in batches of up to 64.
+
+        Example:
+            >>> import torch
+            >>> inputs = torch.randn(500, 4)
+            >>> items = torch.utils.data.TensorDataset(inputs, inputs.sum(1, keepdim=True))
+            >>> def loss(net, batch):
+            ...     return torch.nn.functional.mse_loss(net(batch[0]), batch[1])
+            >>> problem = parsgd.Problem.from_torch(torch.nn.Linear(4, 1), items, loss)
+            >>> parsgd.run(problem, parsgd.Sequential(batch_size=25), epochs=10).objective < 1e-3
+            True
         """
         began, problem = time.perf_counter(), Problem.__new__(Problem)
         given = checked(l2=l2 or 0, name=name)
@@ -304,7 +359,13 @@ class Problem:
     def replace(
         self, *, l2: float | None = None, l1: float | None = None, name: str | None = None
     ) -> Self:
-        """A problem with another penalty or name, which shares this one's prepared data."""
+        """A problem with another penalty or name, which shares this one's prepared data.
+
+        Example:
+            >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+            >>> problem.replace(l2=0.01).l2
+            0.01
+        """
         other = copy.copy(self)
         vars(other).pop("fingerprint", None)
         changes = checked(**{key: x for key, x in [("l2", l2), ("l1", l1)] if x is not None})

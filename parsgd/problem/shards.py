@@ -24,6 +24,21 @@ class Dirichlet(Value):
 
     The rows of each class are divided by shares drawn from Dirichlet(alpha, …, alpha). For real
     targets, each tenth of the rows by target is a class. Every shard gets at least one row.
+
+    Shards of different sizes, as from this or from names, are listed in
+    `result.settings["shard_sizes"]`. Except under the default round of `Federated`, all workers
+    still take the same number of steps, so an epoch goes through a small shard several times. To
+    keep the objective the mean over all rows, each worker counts in proportion to its shard.
+    `Synchronous`, `OuterMomentum`, `Federated` and `Scaffold` do that in their merge. Other
+    strategies scale a worker's steps instead, and the automatic step shrinks to suit the largest
+    shard.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> options = {"shards": parsgd.Dirichlet(alpha=0.5), "backend": parsgd.Simulator()}
+        >>> result = parsgd.run(problem, parsgd.Synchronous(20), workers=4, epochs=1, **options)
+        >>> np.bincount(result.shard_of_row).tolist()
+        [1352, 853, 107, 1688]
     """
 
     alpha: float = argument(real(above=0))

@@ -11,6 +11,11 @@ from parsgd.support.arguments import argument, real
 class Adagrad(Rule):
     """A step per coordinate: G ← G + g², w ← w − step·g / √(G + epsilon).
 
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, parsgd.Sequential(rule=parsgd.Adagrad()), epochs=5).objective
+        0.48
+
     Duchi, Hazan and Singer (2011).
     """
 

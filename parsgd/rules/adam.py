@@ -23,6 +23,11 @@ class Adam(Rule):
     Both start at 0, so each is divided by the same moving average of 1, which is 1 − betaᵗ. On
     sparse rows only the touched coordinates move, and each has its own count t.
 
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, parsgd.Sequential(rule=parsgd.Adam()), epochs=5).objective
+        0.48
+
     Kingma and Ba (2015).
     """
 

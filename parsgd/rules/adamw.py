@@ -11,6 +11,11 @@ class AdamW(Adam):
     Weights that have no penalty, such as biases, do not decay. The decay is no part of the
     objective, so the run ends a little away from that objective's optimum.
 
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, parsgd.Sequential(rule=parsgd.AdamW(weight_decay=0.1)), epochs=5).objective
+        0.48
+
     Loshchilov and Hutter (2019).
     """
 

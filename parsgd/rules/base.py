@@ -11,7 +11,24 @@ from parsgd.support.arguments import argument, real
 @methods
 class Update(NamedTuple):
     """The mean gradient of a batch, for the weights that it touches. It has no penalty in it,
-    except for a model in Python, whose L2 penalty is weight decay."""
+    except for a model in Python, whose L2 penalty is weight decay.
+
+    `begin_update` gets it, and may change `values` entry by entry.
+
+    Example:
+        >>> class Clipped(parsgd.SGD):
+        ...     longest: float = 1.0
+        ...
+        ...     def begin_update(self, state, update):
+        ...         squares = 0.0
+        ...         for value in update.values:
+        ...             squares += value * value
+        ...         for k in range(update.values.size):
+        ...             update.values[k] *= self.longest / max(self.longest, np.sqrt(squares))
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, parsgd.Sequential(16, rule=Clipped()), epochs=5).objective
+        0.48
+    """
 
     values: Array  # they may be changed in place
     indices: Array  # empty if there is a value for every weight, in order
@@ -67,6 +84,25 @@ class Rule(Part):
     framework applies the penalty and stores the weight, atomically if the strategy asks for that.
 
     With `clip`, a batch's mean gradient is first shortened to that norm, if it is longer.
+
+    A rule is an optimiser. It keeps `slots` numbers for each weight, wherever the weights that it
+    updates are kept: shared under `Hogwild`, at a server if there is one, and private to each
+    worker under `Synchronous`. Before a run, it tries a few updates in plain Python, and refuses a
+    rule that uses more `slots` than it declares. A branch that these updates do not reach goes
+    unchecked.
+
+    A compiled model's penalty is applied after the rule. The factor multiplies its step too, so it
+    does not move the optimum, and it is bounded by the penalty's own pull where gradients have been
+    0. A model in Python has its L2 penalty added to the gradient first, as PyTorch's `weight_decay`
+    is.
+
+    Example:
+        >>> class SignSGD(parsgd.Rule):
+        ...     def direction(self, state, j, gradient):
+        ...         return np.sign(gradient), 1.0
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, parsgd.Sequential(rule=SignSGD()), epochs=20).objective
+        0.48
     """
 
     clip: float | None = argument(real(above=0), default=None, kw_only=True, metadata=NOT_COMPILED)

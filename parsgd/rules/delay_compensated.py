@@ -12,6 +12,14 @@ class DelayCompensated(Rule):
     g² stands in for the Hessian's diagonal, which suits the logistic and softmax losses. Under
     others it can be far too large, so the correction is limited to the size of g.
 
+    It differs from SGD only on a shared vector or with a server of gradients.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> strategy = parsgd.ParameterServer(rule=parsgd.DelayCompensated(strength=1))
+        >>> parsgd.run(problem, strategy, 8, 20, backend=parsgd.Simulator()).objective
+        0.54
+
     Zheng et al. (2017).
     """
 

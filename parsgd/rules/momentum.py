@@ -7,7 +7,15 @@ from parsgd.support.arguments import argument, real
 
 
 class Momentum(Rule):
-    """Polyak's heavy ball: v ← beta·v + g, w ← w − step·v."""
+    """Polyak's heavy ball: v ← beta·v + g, w ← w − step·v.
+
+    It moves every weight at every step, so sparse data must come in batches.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, parsgd.Sequential(rule=parsgd.Momentum(0.9)), epochs=5).objective
+        0.48
+    """
 
     beta: float = argument(real(least=0, below=1), default=0.9)
 

@@ -11,6 +11,17 @@ class SAGA(Rule):
     row, plus the mean stored gradient of the rows that use the coordinate. Under Hogwild this is
     ASAGA.
 
+    It needs a linear or softmax model and single rows. Its step must suit the longest row, so on
+    raw counts or very uneven sample weights it is slower than SGD. Its sums are always kept exact,
+    by atomic adds or by merging changes in full, because one lost add would move the point that the
+    run converges to.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> result = parsgd.run(problem, parsgd.Sequential(rule=parsgd.SAGA()), epochs=20)
+        >>> result.objective - parsgd.optimum(problem).objective < 1e-5
+        True
+
     Leblond, Pedregosa and Lacoste-Julien (2017).
     """
 

@@ -7,7 +7,13 @@ from parsgd.rules.base import Rule
 
 
 class SGD(Rule):
-    """Plain stochastic gradient descent: w ← w − step·g."""
+    """Plain stochastic gradient descent: w ← w − step·g.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> parsgd.run(problem, parsgd.Sequential(rule=parsgd.SGD()), epochs=5, step=0.1).objective
+        0.44
+    """
 
     is_plain: ClassVar[bool] = True
 
@@ -17,6 +23,12 @@ class SGD(Rule):
 
 class DelayAdaptive(SGD):
     """SGD that shortens very stale updates: step·P / max(P, staleness).
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> strategy = parsgd.Hogwild(rule=parsgd.DelayAdaptive())
+        >>> parsgd.run(problem, strategy, 32, 5, backend=parsgd.Simulator("heavy-tailed")).objective
+        0.50
 
     Mishchenko, Bach, Even and Woodworth (2022).
     """

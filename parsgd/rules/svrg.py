@@ -12,6 +12,12 @@ class SVRG(Rule):
     gradient. In the next `epochs`, the direction for each coordinate of a row is
     g(w) − g(snapshot) + (n / n_j)·full gradient. So the snapshots count as samples and as time.
 
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> result = parsgd.run(problem, parsgd.Sequential(rule=parsgd.SVRG(epochs=2)), epochs=30)
+        >>> result.objective - parsgd.optimum(problem).objective < 1e-5
+        True
+
     Johnson and Zhang (2013), in the sparse form of Mania et al. (2017).
     """
 

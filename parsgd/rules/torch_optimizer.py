@@ -27,6 +27,27 @@ class TorchOptimizer(Rule):
     Each process that updates weights makes its own, at the run's first weights. The run's step sets
     the rate of the first group, and the others keep their ratio to it. "auto" is the optimiser's
     own rate. If it has `train` and `eval`, it is in eval mode for the weights that are reported.
+
+    The optimiser must need no closure. With it, `Sequential` follows a plain PyTorch loop on the
+    same batches to rounding, and `Synchronous(1)` follows that loop on the joined batches of its
+    workers. To check that, give `sampling="cyclic"` and `shards=np.arange(n) * workers // n`. A
+    batch norm is the exception, since it sees only its own worker's batch.
+
+    - A warm start does not carry its state over.
+    - It skips a parameter that no worker's batch has used, and gets a sparse gradient as a sparse
+      one.
+    - A server that merges its clients' local steps refuses an optimiser with `train` and `eval`.
+    - `clip` is `clip_grad_norm_`. There is no L1 penalty.
+    - Its state stays in the process that makes the updates, so several workers of `Hogwild` or
+      `Locked` refuse it.
+
+    Example:
+        >>> import torch
+        >>> model = parsgd.Torch(torch.nn.Linear(8, 1))
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared", model=model)
+        >>> rule = parsgd.TorchOptimizer(lambda net: torch.optim.AdamW(net.parameters(), lr=0.03))
+        >>> parsgd.run(problem, parsgd.Sequential(50, rule=rule), epochs=10).objective < 0.55
+        True
     """
 
     make: Callable[[Any], Any] = argument(_maker, metadata=NOT_COMPILED)

@@ -56,6 +56,22 @@ class Diagnosis:
     An update's staleness is the number of other updates that were applied between its read and its
     write. `computing`, `waiting` and `merging` hold seconds: one entry for each worker, and then
     one for the master or server if there is one.
+
+    `staleness[k]` counts the updates whose staleness was k, and the last bin, 65,535, all that are
+    staler. For `BufferedHogwild` it is that of the most often written weights, and a local step has
+    none. `lost_writes` is the share of the writes that overwrote another worker's, in a sample of
+    the updates. It is None in the simulator, and if workers race with a `TorchOptimizer`. Sending
+    counts as merging. `reported_by_rank` has what a strategy put into `worker.reported`.
+
+    Measuring slows a per-sample strategy, and so changes the races that it counts. Without
+    `diagnose=True`, none of it is compiled in.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> options = {"epochs": 1, "diagnose": True, "backend": parsgd.Simulator()}
+        >>> found = parsgd.run(problem, parsgd.Hogwild(), workers=4, **options).diagnosis
+        >>> found.mean_staleness, len(found.waiting)
+        (3.00, 4)
     """
 
     staleness: list[int]  # entry k counts the updates whose staleness was k

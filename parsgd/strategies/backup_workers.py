@@ -18,6 +18,15 @@ class BackupWorkers(RoundStrategy):
     All workers start each round together. A worker that is still computing when the next weights
     arrive drops its batch. `Result.computed` includes the dropped rows.
 
+    The automatic batch is 64 rows for a few workers, and falls to 192 / P.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> backend = parsgd.Simulator(stragglers=1, slowdown=10)
+        >>> result = parsgd.run(problem, parsgd.BackupWorkers(backups=1), 4, 5, backend=backend)
+        >>> result.computed > result.samples
+        True
+
     Chen, Monga, Bengio and Jozefowicz (2016).
     """
 

@@ -27,6 +27,17 @@ class DiLoCo(OuterMomentum):
     every local_steps / fragments steps. A fragment's D is sent `delay` steps before it is needed,
     and travels while the workers compute. Then local ← mixing·local + (1 − mixing)·global.
 
+    The outer momentum needs some dozens of rounds to settle, so give a short run fewer local steps.
+    The fragments follow the order of `problem.layout`, and `delay` must be less than local_steps /
+    fragments. With `mixing=0`, a fragment drops the steps that were taken during the delay. A
+    compressor applies to each fragment as one vector, so `PowerSGD` gains nothing with several.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> strategy = parsgd.DiLoCo(local_steps=24, fragments=2, delay=4, mixing=0.5)
+        >>> parsgd.run(problem, strategy, workers=2, epochs=5).objective
+        0.43
+
     Douillard et al. (2023, 2025).
     """
 

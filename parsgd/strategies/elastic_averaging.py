@@ -16,6 +16,11 @@ class ElasticAveraging(RoundStrategy):
     After every `local_steps` steps of a worker: d = alpha·(w − centre); w −= d; centre += d. With
     "auto", alpha is 0.9 / P. The result of the run is the centre.
 
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> parsgd.run(problem, parsgd.ElasticAveraging(20), 4, 5, backend=parsgd.Simulator()).objective
+        0.43
+
     Zhang, Choromanska and LeCun (2015).
     """
 

@@ -25,6 +25,15 @@ class FedBuff(RoundStrategy):
     Staleness counts the server's steps since that client was sent its weights. A client starts
     again as soon as it has reported.
 
+    Each job has a new optimiser. "auto" local steps are a pass over a client's rows, or less if
+    that would give under one server step an epoch, or would be unstable at that staleness.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> backend = parsgd.Simulator("exponential")
+        >>> parsgd.run(problem, parsgd.FedBuff(buffer=4), workers=16, epochs=20, backend=backend).objective
+        0.41
+
     Nguyen et al. (2022).
     """
 

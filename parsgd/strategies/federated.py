@@ -56,6 +56,22 @@ class Federated(RoundStrategy):
     except for an adaptive rule: it then starts as large as the clients' first change, and follows
     their schedule.
 
+    With the default round, a larger client takes more steps and also counts for more. With
+    `local_steps`, or with a compressor, all take the same number. A client that drops out is sent
+    the weights and takes no steps, and the server learns that after a round trip. Its rows are not
+    spent, so compare such runs by rounds or time.
+
+    `server_rule` may be any rule but `SAGA` and `SVRG`, and Adam's correction of its bias applies.
+    Under a `TorchOptimizer`, the automatic `server_step` is that optimiser's own rate. `proximal`
+    needs plain SGD. It moves every weight at every step, but a weight that sparse rows leave alone
+    catches up exactly when it is next read. Each client keeps a vector of its own.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> strategy = parsgd.Federated(clients=5, local_steps=20, dropout=0.1)
+        >>> parsgd.run(problem, strategy, workers=20, epochs=10, backend=parsgd.Simulator()).objective
+        0.41
+
     McMahan et al. (2017); Li et al. (2020); Reddi et al. (2021).
     """
 

@@ -7,7 +7,13 @@ from parsgd.engine.rounds.worker import Worker
 
 
 class GradientDescent(RoundStrategy):
-    """One worker, and one update per epoch from the gradient of all the rows."""
+    """One worker, and one update per epoch from the gradient of all the rows.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> parsgd.run(problem, parsgd.GradientDescent(), epochs=50).objective
+        0.59
+    """
 
     parallel: ClassVar[bool] = False
     has_noise: ClassVar[bool] = False

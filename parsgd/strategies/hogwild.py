@@ -22,6 +22,14 @@ class Hogwild(SampleStrategy):
     Plain stores, as in the authors' code, can overwrite another worker's update. `atomic`
     updates each coordinate by compare-and-swap, as their theory assumes.
 
+    Workers claim rows from one shared budget, so a fast worker never idles. With `batch_size`, a
+    worker sums a whole batch in its read, and its write is one update.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> parsgd.run(problem, parsgd.Hogwild(), workers=2, epochs=20).objective
+        0.40
+
     Niu, Recht, Ré and Wright (2011).
     """
 

@@ -28,6 +28,12 @@ class Locked(SampleStrategy):
 
     With `reads`, the lock also covers the read. No update is then stale, but only one worker
     computes at a time.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> options = {"epochs": 1, "diagnose": True, "backend": parsgd.Simulator()}
+        >>> parsgd.run(problem, parsgd.Locked(reads=True), 4, **options).diagnosis.mean_staleness
+        0.0
     """
 
     reads: bool = argument(flag, default=False)

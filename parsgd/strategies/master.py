@@ -38,6 +38,14 @@ class Master(SampleStrategy):
 
     At most `in_flight` updates are between their read and their write, so staleness stays below
     that number. "auto" is twice the number of workers, and at least 8.
+
+    The master is one more process, so by default there is one worker fewer than there are cores.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> options = {"epochs": 1, "diagnose": True, "backend": parsgd.Simulator()}
+        >>> parsgd.run(problem, parsgd.Master(in_flight=4), 8, **options).staleness.size
+        4
     """
 
     in_flight: int | str = argument(whole_or("auto", most=1 << 16), default="auto")

@@ -35,6 +35,11 @@ class OuterMomentum(RoundStrategy):
 
     With `momentum` 0 and `outer_step` 1, this is the same as `Synchronous`. It is based on SlowMo
     (Wang et al. 2020), and `DiLoCo` is this with other defaults.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> parsgd.run(problem, parsgd.OuterMomentum(100, momentum=0.5), workers=2, epochs=5).objective
+        0.40
     """
 
     local_steps: int | str = argument(whole_or("auto", "tune"), default="auto")

@@ -18,6 +18,15 @@ class ParameterServer(RoundStrategy):
 
     With `rule=Adagrad()` this is Downpour (Dean et al. 2012). With a `bound`, a worker that is
     more than `bound` batches ahead of the slowest waits (stale synchronous; Ho et al. 2013).
+
+    The automatic batch is 64 rows for a few workers. It falls to 256 / P, because more workers do
+    not allow a larger step. A quick worker has more say than a slow one, so the rows are dealt to
+    the workers afresh in each epoch, unless you choose the `shards`.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> parsgd.run(problem, parsgd.ParameterServer(bound=2), 4, 20, backend=parsgd.Simulator()).objective
+        0.52
     """
 
     batch_size: int | str = argument(whole_or("auto", "tune"), default="auto")

@@ -19,6 +19,15 @@ class Ringmaster(RoundStrategy):
     size down. With no threshold this is `ParameterServer`. `Result.computed` includes the dropped
     rows, and the budget does not.
 
+    A slow worker may never count, so with a threshold it refuses `shards`, and data that is
+    streamed to MPI ranks.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> options = {"epochs": 5, "diagnose": True, "backend": parsgd.Simulator("exponential")}
+        >>> parsgd.run(problem, parsgd.Ringmaster(threshold=4), 8, **options).staleness.size
+        4
+
     Maranjyan, Tyurin and Richtárik (2025).
     """
 

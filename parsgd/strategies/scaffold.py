@@ -17,6 +17,17 @@ class Scaffold(Federated):
     − c, which makes cᵢ its mean gradient. The server keeps c, the mean of all cᵢ by rows. A
     compressor applies to the change of the weights, and not to that of cᵢ.
 
+    It takes the arguments of `Federated`, and needs plain SGD. All clients take the same steps, by
+    default a pass over a shard of average size. The change from a round whose clients are smaller
+    than average is shrunk. The paper weighs all clients equally, which is the same on even shards.
+    A robust merge applies to the changes of the weights, and the control variates are trusted.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> options = {"shards": parsgd.Dirichlet(0.1), "backend": parsgd.Simulator()}
+        >>> parsgd.run(problem, parsgd.Scaffold(), workers=8, epochs=20, **options).objective
+        0.44
+
     Karimireddy et al. (2020), option II.
     """
 

@@ -8,7 +8,13 @@ from parsgd.support.arguments import argument, whole_or
 
 
 class Sequential(RoundStrategy):
-    """One worker, one row or mini-batch at a time. The baseline for every speed-up."""
+    """One worker, one row or mini-batch at a time. The baseline for every speed-up.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> parsgd.run(problem, parsgd.Sequential(batch_size=16), epochs=5).objective
+        0.50
+    """
 
     batch_size: int = argument(whole_or("tune"), default=1)
 

@@ -12,13 +12,28 @@ from parsgd.support.arguments import argument, whole_or
 
 
 class Synchronous(RoundStrategy):
-    """Snapshot and merge: local steps on a private copy, then a barrier and a merge.
+    """Snapshot and merge, or local SGD: steps on a private copy, then a barrier and a merge.
 
-    "average" weighs each copy by the rows that it saw; "sum" adds up the workers' changes; and
-    `parsgd.merges` has robust merges.
+        w ← the mean of the workers' copies, each weighted by the rows that it saw
 
-    One local step is synchronous mini-batch SGD. With `local_steps="all"` there is one merge,
-    at the end: the one-shot averaging of Zinkevich, Weimer, Smola and Li (2010).
+    A run repeats bit for bit. A checkpoint between merges evaluates that mean, and does not affect
+    the run.
+
+    Args:
+        local_steps: The steps between two merges. One step is mini-batch SGD on P × `batch_size`
+            rows. "all" is one merge at the end: the one-shot averaging of Zinkevich, Weimer, Smola
+            and Li (2010). "auto" makes merging about a twentieth of the work, with at least one
+            merge an epoch. From 4 workers on it makes P / 4 merges an epoch, unless merging would
+            then be over half the work.
+        batch_size: The rows in one local step.
+        merge: "average", "sum", or one of `parsgd.merges`. A sum of the workers' changes diverges
+            unless the period or the learning rate is small, and "auto" makes them so.
+        compress: A `Compressor` for the workers' changes.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> parsgd.run(problem, parsgd.Synchronous(local_steps=100), workers=2, epochs=5).objective
+        0.41
     """
 
     local_steps: int | str = argument(whole_or("auto", "all", "tune"), default="auto")

@@ -71,7 +71,13 @@ def move_to_core(number: int) -> None:
 
 
 def usable_cores() -> int:
-    """The smaller of the affinity mask and the control group's quota."""
+    """The smaller of the affinity mask and the control group's quota.
+
+    Example:
+        >>> import os
+        >>> 1 <= parsgd.usable_cores() <= os.cpu_count()
+        True
+    """
     quotas = _limits(_CGROUP, "cpu.max") | _limits(_CGROUP, "cpu.cfs_quota_us", "cpu.cfs_period_us")
     shares = (max(1, quota // period) for quota, period in quotas.values())
     return min([len(allowed_cores()), *shares])
@@ -118,7 +124,12 @@ def available_mappings() -> float:
 
 
 def describe_machine() -> dict[str, Any]:
-    """The hardware and versions behind a measurement. It includes no host or user name."""
+    """The hardware and versions behind a measurement. It includes no host or user name.
+
+    Example:
+        >>> parsgd.describe_machine()["cores"] >= 1
+        True
+    """
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
     return {

@@ -36,6 +36,19 @@ class Checkpoint(Fitted):
     """What a callback sees: a copy of the model, and this row of the history.
 
     In a study, `name` says which run it is, and `factors` has that run's factors and its seed.
+
+    It has `objective`, `samples`, `epochs`, `seconds` and `metrics`, and the `weights` and
+    `predict` of a `Result`.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> def report(checkpoint):
+        ...     print(checkpoint.epochs, checkpoint.objective)
+        ...     return checkpoint.epochs >= 2  # True stops the run
+        >>> result = parsgd.run(problem, epochs=10, callback=report)
+        0.0 0.69
+        1.0 0.42
+        2.0 0.41
     """
 
     name = ""
@@ -49,7 +62,61 @@ class Checkpoint(Fitted):
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Result(RunRecord, Fitted):
-    """A run's model and measurements. `seconds` does not include the time in `overheads`."""
+    """A run's model and measurements. `seconds` does not include the time in `overheads`.
+
+    The clock covers shuffling, gradients, waiting and merging, and stops at a checkpoint. Runs
+    shorter than about a millisecond mostly measure those pauses.
+
+    The history has three columns on communication. `bytes` is all that has been sent. `rounds`
+    counts the updates that a server has taken in, or else the times that the workers have stopped
+    to exchange something. `disagreement` is the mean squared distance of the workers' weights from
+    their mean. Every back end counts in the same way:
+
+    - An array counts at its own size, a number as 8 bytes, and a container as the sum of its
+      contents.
+    - A gradient counts as its nonzero values, in the weights' precision, and a 4-byte index for
+      each; or as a dense vector if that is smaller. The bookkeeping that travels with it is not
+      counted.
+    - In `average`, `sum`, `all_gather` and `broadcast`, what a worker puts in counts once, however
+      many others receive it. So `Synchronous` sends P vectors in a round, and `ParameterServer`
+      sends a vector, a number and a gradient for each update.
+    - A message to a server counts once the server has taken it, or at the end of the run.
+    - A message to the master counts as 32 bytes and the model's scratch, or a batch's gradient.
+      Reading and writing a shared vector sends nothing, so `Hogwild`, `Locked` and
+      `BufferedHogwild` show 0. That holds even in a simulator that charges for cache lines, so
+      compare those strategies by time and not by bytes.
+
+    A checkpoint may show a model that no process holds, such as the mean of workers that have not
+    yet merged. That row of the history then includes the seconds, bytes and round of the merge that
+    produces the model, and so does the final result. Later rows do not, because the run itself goes
+    on without that merge. On real processes and on MPI the merge is carried out and timed.
+
+    Attributes:
+        weights, intercept, parameters: The model, in your order of the features.
+        feature_names, classes: What the weights stand for.
+        status, message: How the run ended, and a remedy if something is amiss.
+        objective: The final value, which is summed in float64.
+        samples, computed, seconds: The rows that were applied, those that were computed, and the
+            run's own clock.
+        settings: The options, and all that "auto" chose.
+        overheads: The seconds off the clock: "prepare", "compile", "start" and "evaluate".
+        resources: Processor seconds, the largest resident size, and "preparation_seconds", the part
+            of `seconds` that the strategy spent before its workers started.
+        diagnosis: With `diagnose=True`, a `Diagnosis`.
+        shard_of_row: The worker that held each training row, or None if the workers share the rows
+            or get new ones in each epoch.
+        simulated, oversubscribed: Whether the time is virtual, and whether there were more busy
+            processes than cores.
+
+    Example:
+        >>> X, y = parsgd.make_sparse(4_000, 200)
+        >>> result = parsgd.run(parsgd.Problem(X, y, loss="logistic", holdout=0.2))
+        >>> result.test_accuracy, result.baseline_accuracy
+        (0.83, 0.61)
+        >>> folder = result.save("model")
+        >>> np.array_equal(parsgd.Result.load(folder).predict(X), result.predict(X))
+        True
+    """
 
     points: list[dict[str, float]]  # the rows of `history`
     predictor: Predictor
@@ -143,6 +210,16 @@ class Result(RunRecord, Fitted):
                 contours of a problem with two weights.
             options: `legend=False`; and for a timeline, its `start` and `end` in seconds, and a
                 list of the `workers` to show.
+
+        A timeline shows a few typical rounds or updates, and at most 24 lanes. Real processes
+        cannot tell when weights come from another core, so there that time is part of the reads and
+        writes. On MPI, the wait for the slowest worker includes the transfer. A simulated worker
+        that computes while its message leaves is shown as computing. A round strategy keeps the
+        first few thousand spans of each worker, and a per-sample strategy a window of a few
+        thousand updates in its first epoch.
+
+        A path has each of a worker's first 64 steps, then ever fewer, and ends after about 2,000
+        points. If there is an intercept too, the contours are those at its final value.
         """
         from parsgd.tracing.path import path
         from parsgd.tracing.timeline import shares_in_words, timeline

@@ -77,6 +77,82 @@ def run(
             stops. The same call then goes on from there, or returns the result if the run has
             ended. If `epochs` is given, `max_seconds` limits each call and not the whole run.
         progress: Whether to show a progress bar. By default it is shown in a terminal or notebook.
+
+    Length. With `epochs`, a run makes exactly so many. With no strategy, `epochs` or `step`, SGD
+    makes 20 epochs, or 8 on large data, and Newton's method goes on until it measures that under
+    1e-5 of the objective is left to gain. A strategy that you name makes 20 epochs, or on small
+    data up to about a million row visits. Unless you gave a `step`, it goes on in further stages
+    while over 0.1% is left and they pay, in variables that follow the curvature at the current
+    weights. A stage that makes the model worse is taken back, and a warning says if over 1% of a
+    constant model's loss is left. `result.settings` has `stages` and `finished_by`.
+
+    Measuring needs a model whose scores are linear in its weights, as those of the linear and
+    softmax models are, and perhaps your own. Networks, factorisations and embeddings make only the
+    first stage. So does a strategy that merges only once, has a known limit, or has a rule with
+    `clip`. A study, a model in Python, and a run with `gradient_cost`, `straggler` or
+    `average_from` make 20 epochs.
+
+    Status. A run has "finished" when its budget ran out or a callback stopped it, and has
+    "converged" when it met `target` or `tolerance`. It has "diverged" if the objective is not
+    finite, grew a million times, or ended at 10 times its start. A run that meets `tolerance` first
+    measures whether it has only stalled. From epoch 200 on, the default checkpoints and those tests
+    come after each further 1% of the epochs.
+
+    Order. Runs of 16 rows spare the wait for scattered rows, but neighbours must be unrelated. So
+    if they are more alike than chance allows, the rows are first copied in a shuffled order. "auto"
+    takes runs where X has more than 32 MB, updates are of single rows, and the shards are random.
+    It makes no copy if memory is short, or if your own compiled code may rely on the rows' numbers.
+    A model, a rule or an `Access` says that it does not with `uses_row_numbers = False`.
+
+    Penalty. Shrinking every weight at every step would make sparse updates dense. Plain SGD on
+    single sparse rows of a linear model therefore keeps the L2 penalty as one scale on all weights,
+    where that is safe. Otherwise, if m of the n rows use a weight, only those shrink it, each with
+    the penalty l2·n/m. L1 always takes this form. Its zeros are exact, but only `SAGA`, `SVRG` and
+    `Newton` keep them.
+
+    Warm starts. A `Result` as `initial` is converted for any other centre, scale or mean rating, so
+    the run starts with the same predictions. Weights that are only kept are no part of the
+    objective, but count in the test figures.
+
+    - A column, category, index or class is new: It starts at 0. A new id starts with random
+      factors.
+    - The data lacks a category, an id or a LIBSVM index: The new result keeps its weights.
+    - The data lacks a column: The column counts as empty, and the new result keeps its weights.
+      `predict` takes tables with or without it.
+    - The data lacks a class: The new result keeps it, as a softmax model. The class is dropped with
+      a note if the new loss is hinge, or if both models have two classes.
+    - A column has changed between numbers and categories: Its old weights are dropped with a note.
+    - One side has no column names: The features are matched by position, and their numbers must
+      agree.
+    - No column or no class is shared, or the models differ in kind or size: The run is refused.
+    - No new row uses a weight: The new result keeps it as it was, without the penalty's pull.
+    - The model is your own: The run is refused unless the features and classes are the same, or the
+      model has `axes_of_parts` (see `help(parsgd.Model)`). A subclass of a built-in model inherits
+      that, unless it changes how the scores are computed.
+
+    Resuming. The state has the weights, the optimisers, a module's buffers, a compressor's memory,
+    the messages under way, the place in the schedule and in the order of the rows, and the history
+    with its clock. So a run that repeats bit for bit also continues bit for bit, as every simulated
+    run does. A folder of another problem, strategy, back end or option, or from before an edit to
+    your own code, is refused and stays as it is. Only `callback` and `progress` may differ, and
+    `max_seconds` if you gave `epochs`. A call that `max_seconds` ends is "finished" too, so compare
+    `result.samples` with the budget. A run stops at once, at the end of a round, or a few rows
+    later. Saving is off the clock, and `overheads` and the processor time leave out earlier calls.
+
+    Signals. Once training has begun, Ctrl-C or SIGTERM makes `run` evaluate the model and return it
+    as "interrupted". A second signal, at least 0.5 s later, stops the wait: Ctrl-C returns the last
+    checkpoint, and SIGTERM ends the program. After SIGTERM the program exits with 143 at its next
+    `run`, `compare` or `fit`, or is sent the signal again after 60 s. Before training, Ctrl-C
+    raises `KeyboardInterrupt` or returns the untrained model, and SIGTERM ends the program. Workers
+    ignore both. parsgd leaves a signal alone if your program handles or ignores it, or if the run
+    is not in the main thread. To stop a run from your own handler, set a flag there and return it
+    from the `callback`.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> result = parsgd.run(problem, parsgd.Synchronous(), workers=2, epochs=5)
+        >>> result.status, result.samples, result.objective
+        ('finished', 20000, 0.41)
     """
     given = dict(locals())
     if not isinstance(problem, Problem):

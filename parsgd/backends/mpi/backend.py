@@ -27,7 +27,53 @@ from parsgd.tracing.spans import MERGING, MESSAGE, WAITING
 
 
 class MPI(Backend):
-    """One worker for each rank of `mpiexec`. A server takes the rank after the workers'."""
+    """One worker for each rank of `mpiexec`. A server takes the rank after the workers'.
+
+    `result.resources` has the `bytes_sent`, and the `communication_seconds` that a worker spent on
+    waiting and merging, on average. Whatever is over 1 GiB travels in pieces, since many MPI
+    libraries count in 32 bits. A collective that is awaited later is kept going by a second thread,
+    which needs a library with thread support. After `MPI.Finalize()`, results, `is_reporter()` and
+    the other back ends still work. A run on `MPI()`, or any use of rows that are spread over the
+    ranks, raises an `OptionError`.
+
+    With `load(path, backend=MPI())`, each rank streams one piece of a LIBSVM file, and sends each
+    row to the rank that owns it. Numbering, labels, scaling, the automatic step and the objective
+    are computed over all ranks. The labels are read as float64.
+
+    - A different seed or number of workers needs different shards, so the file is read again.
+    - Rows cannot be dealt afresh in each epoch, so some strategies meet a known limit, and say so.
+    - A single compressed file is read by rank 0 alone, which sends the rows to the others. Under a
+      serial strategy, rank 0 holds all the rows.
+    - Every rank holds the whole test file. Other formats, `holdout`, and a `Problem` made from
+      arrays also put all rows on every rank; `load` tells you when it does this.
+
+    Before training, the ranks compare their problem, strategy, worker count, options, seed and
+    initial weights, and an `OptionError` names the first difference. The usual cause is a shuffle
+    or split without a seed. Callbacks may differ.
+
+    If a rank exits, the others fail at their next `load`, `run` or `compare`, and name it. A rank
+    that exits before its first such call is noticed only if the launcher supports
+    `MPI_Publish_name`, as MPICH's does. A launcher from another MPI than mpi4py's would start
+    separate jobs of one rank, so that is an error too.
+
+    An error that occurs on every rank, such as a bad option, is raised on all of them. An error
+    that occurs on only some ranks, such as a bad line in the data or an exception in your strategy,
+    is printed once and aborts the job within a few seconds. `mpiexec` ends the job if a rank is
+    killed. A study's finished runs stay on disk. After an abort or a kill, MPICH can leave behind a
+    file of a few megabytes, `/dev/shm/mpich_shm_*`. Delete it once the job has ended.
+
+    Ctrl-C or SIGTERM during training stops all the ranks together and keeps the work, whether it
+    reaches one rank, all of them, or MPICH's `mpiexec`. Before training, or when it comes a second
+    time, it aborts the job. On the command line, the other ranks wait until rank 0 has saved.
+
+    Example:
+        >>> backend = parsgd.MPI()  # start the script with mpiexec
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> result = parsgd.run(problem, parsgd.Synchronous(), epochs=5, backend=backend)
+        >>> if backend.is_reporter():  # every rank has the same result
+        ...     print(result.objective)
+        0.40
+    """
 
     def default_workers(self, strategy: Strategy) -> int:
         return max(1, world().size - strategy.has_server)

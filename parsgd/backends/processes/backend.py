@@ -45,6 +45,34 @@ class Processes(Backend):
     """Worker processes over shared memory. A run that needs one process uses the caller's.
 
     `pin` gives each process a core of its own; leave it off if other programs are busy.
+
+    Each worker is a fresh Python interpreter. Workers start at the first parallel run and are kept
+    for later ones. They do not import your script, so it needs no `if __name__ == "__main__"`
+    guard. `Processes.shutdown()` ends them before the program does. No process or shared memory
+    outlives the parent, however it ends.
+
+    By default there is one worker for each core that the affinity mask and the control group allow,
+    up to `NUMBA_NUM_THREADS`. joblib sets that variable, so the jobs of a grid search share the
+    cores. `OMP_NUM_THREADS` has no effect on the count, and `workers=` always wins. The memory
+    checks count what all the processes of a control group use.
+
+    Each run gives the workers your current import path, working folder and environment, and a copy
+    of your own code with the globals that it uses. Workers import installed libraries themselves.
+    They also import a package that holds something that cannot be copied, such as a lock, and so do
+    not see values that your script assigned to its globals.
+
+    Compiled kernels, your own too, and reference optima are cached in the folder
+    `PARSGD_CACHE_DIR`, or by default in `~/.cache/parsgd`. The cache holds at most
+    `PARSGD_CACHE_MB` megabytes, or 500 by default, and the entries that have gone unused for
+    longest are deleted first. A damaged or outdated entry is compiled again. The folder is safe to
+    delete, and must not be writable by other users. Without a writable cache, each process compiles
+    for itself.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> parsgd.run(problem, parsgd.Hogwild(), 2, epochs=1, backend=parsgd.Processes()).workers
+        2
+        >>> parsgd.Processes.shutdown()
     """
 
     pin: bool = argument(_pin, default=False)

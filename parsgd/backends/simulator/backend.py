@@ -90,6 +90,74 @@ class Simulator(Backend):
         measurements: For some costs, the value in each round of a calibration. In a study, each
             seed takes one round's, so that their spread is in the intervals.
         was_busy: Other programs disturbed that calibration. A study says so, and does not keep it.
+
+    A row costs about 1.6 ns for each weight that it holds, unless you say otherwise. `speeds` and
+    `stragglers` do not apply to a serial baseline. `delay` takes the place of all waiting, and is
+    refused for strategies that set their own delays. The default of `remote` was measured on two
+    Xeon E5-2695 v4 (nviennot/core-to-core-latency on GitHub).
+
+    Round-based strategies are resumed in the order of their virtual clocks. Each process has an
+    outbound and an inbound link, with clocks of their own. A message occupies the sender's and the
+    receiver's for its size over the bandwidth, and arrives one latency later. The sender computes
+    meanwhile. A server spends `write_seconds` on each update.
+
+    A collective begins once every worker has started it, and their earlier messages and collectives
+    have left. A worker waits for it only when it needs the result. A collective takes as long as
+    the quickest of these algorithms, where α is the latency, and t is the array's size over the
+    bandwidth:
+
+    - Recursive doubling: log₂ P · (α + t).
+    - Halving and doubling: 2 log₂ P · α + 2(1 − 1/P) t.
+    - Ring: 2(P − 1) α + 2(1 − 1/P) t.
+    - Gather, and add: ⌈log₂ P⌉ α + (P − 1) t.
+
+    The first two need a power of two. With any other P they run on the power of two below it, and
+    the workers left over add 2(α + t). With nothing fitted, these times are within 2% of those
+    published for NCCL's all-reduce of 128 MiB on 4 to 32 nodes, at 1 ms and 5 Gbit/s and at 10 ms
+    and 1 Gbit/s (BinhangYuan/tc_cluster_setting on GitHub). A robust or compressed merge is a
+    gather. A broadcast, or a gather of unequal messages, takes the quickest of a tree, a scatter
+    followed by a gather, and a ring that passes the messages on in pieces.
+
+    With matrices of links, a collective is played out message by message, and the workers may also
+    each send straight to all others. The diagonal is ignored. A server stands beside worker 0, and
+    reaches it by that worker's best link, unless the matrix has one more row and column for it.
+    Then give `workers`, which is otherwise the number of rows. With nodes, messages queue for the
+    cards, and an all-reduce first adds up each node's arrays. With a `machine`, each node is one
+    such machine.
+
+    Per-sample strategies run their own compiled loop, once for each worker. The workers take turns
+    at claims, reads, writes, locks, counters and queues. A read sees the weights at the start of
+    its time, and a write lands whole at the end of its time. A claim gives one row or batch. A
+    batch takes as long as its rows would, and its write is the part that reaches each weight once.
+    Locks and queues are first come, first served, and checkpoints leave work in flight.
+    `task.pause()`, or a few dozen operations on the same counters with no read or write between
+    them, count as a spin loop: the worker sleeps until another has done something. If all workers
+    spin 10,000 times or so without finishing a row, or one exchanges 100,000 messages without
+    training, the run raises `DeadlockError`.
+
+    A loop that holds any code of yours, such as a loss, a rule or the loop itself, runs on the
+    thread's full stack. It may therefore print, recurse or call Python, as on real processes.
+    Taking turns is slower there: with rows of 30 weights, such a run takes about four times as long
+    to simulate. Its virtual time is the same.
+
+    Contention follows each cache line of the shared weights, and the line of each lock and counter.
+    A worker pays when it reads a line that another has written since, or writes one that another
+    holds. A line can be on its way to only one writer at a time, which limits the rate of updates
+    to a weight that every row uses. Without `miss_seconds`, such lines cost `latency` and
+    `bandwidth`, as if the shared vector were spread over the network. The master's messages pay
+    those too.
+
+    A set-up that cannot fit in memory is refused before it starts. So is one that needs more memory
+    mappings than Linux's `vm.max_map_count` allows. `BufferedHogwild` takes a few for each worker,
+    so the usual limit of 65,530 is enough for at least 15,000 workers with `SGD()`, and about 4,000
+    with `Adam()`.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> backend = parsgd.Simulator("exponential", stragglers=4, slowdown=10)
+        >>> result = parsgd.run(problem, parsgd.Hogwild(), 64, 5, backend=backend, diagnose=True)
+        >>> round(result.diagnosis.mean_staleness)
+        63
     """
 
     job_times: str | Sequence[float] = argument(

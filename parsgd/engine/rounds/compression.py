@@ -19,6 +19,41 @@ class Compressor(Value):
     """Turns an update into a smaller message. The message's own size is what the run counts.
 
     With `error_feedback`, whatever a message leaves out is added to that worker's next update.
+
+    Write `encode` and `decode`. What is compressed is a worker's change of the weights in a round,
+    or its gradient, and not the weights that a server sends. What is left out of a gradient keeps
+    the step size that it was due (Stich, Cordonnier and Jaggi 2018).
+
+    - `bytes` counts each worker's message once. But except for `PowerSGD`'s, compressed messages
+      cannot be added on their way, so without a server every worker receives all the others. The
+      simulator charges for those P − 1 messages. It charges for compressing only if the compressor
+      states its `passes` over an update.
+    - It takes about 1 / share messages to carry one whole update, so `local_steps="auto"` gives a
+      compressed run shorter rounds. It may then send more bytes in all.
+    - A checkpoint waits for the end of the round, so that its model needs no uncompressed merge.
+    - A compressed gradient does not say which weights its rows held, so every weight gets its mean
+      penalty.
+
+    A compressor that needs state, or the parameters' shapes, has `start(self, layout, rng)`. That
+    is called once for each worker and server of a run, with an `rng` that gives all of them the
+    same numbers. The compressor itself is frozen, so `start` returns a new object, whose `encode`
+    and `decode` are used. Only `encode` may keep state, since any worker's object may decode a
+    message, any number of times. If that object also has `async def all_reduce(self, update,
+    combine)`, then workers merge through it: `await combine(arrays)` returns the mean or sum of all
+    workers' arrays by one all-reduce. The method returns the merged update, and the part of the
+    worker's own update that was sent. `parsgd/compressors/power_sgd.py` has all three.
+
+    Example:
+        >>> class Signs(parsgd.Compressor):
+        ...     def encode(self, update, rng):
+        ...         return np.float32(abs(update).mean()), np.packbits(update > 0)
+        ...
+        ...     def decode(self, message, size):
+        ...         scale, bits = message
+        ...         return scale * (2.0 * np.unpackbits(bits, count=size) - 1)
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, parsgd.Synchronous(20, compress=Signs()), 2, epochs=20).objective
+        0.48
     """
 
     error_feedback: bool = dataclasses.field(default=True, kw_only=True)

@@ -15,7 +15,33 @@ from parsgd.kernels.compiler import Array
 
 
 class Server(Peer):
-    """A server hands out the run's sample budget, and holds the weights that are evaluated."""
+    """A server hands out the run's sample budget, and holds the weights that are evaluated.
+
+    It has a worker's `weights`, `workers`, `plan`, `state` and `reported`. `samples` is the rows
+    counted so far, and `updates` the calls of `apply`. A worker must wait for a message from the
+    server before each piece of work. The rows are dealt afresh in each epoch, unless the user chose
+    the shards. This server takes one batch from each worker in turn.
+
+    Example:
+        >>> class RoundRobin(parsgd.RoundStrategy):
+        ...     batch_size: int = 8
+        ...
+        ...     async def work(self, worker):
+        ...         while order := await worker.receive(worker.server):
+        ...             worker.weights[:], rows = order
+        ...             await worker.send(worker.server, await worker.gradient(rows))
+        ...
+        ...     async def serve(self, server):
+        ...         while rows := server.grant(self.batch_size):
+        ...             rank = server.updates % server.workers
+        ...             await server.send(rank, (server.weights, rows))
+        ...             await server.apply(await server.receive(rank))
+        ...         for rank in range(server.workers):
+        ...             await server.send(rank, None)  # this ends the worker's loop
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, RoundRobin(), 3, epochs=5, backend=parsgd.Simulator()).objective
+        0.48
+    """
 
     role, _MEMORY = "server", (*Peer._MEMORY, "_granted", "_rng")
 

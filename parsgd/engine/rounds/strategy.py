@@ -15,6 +15,38 @@ class RoundStrategy(Strategy):
     Write `async def work(self, worker)`, and for a server `async def serve(self, server)`.
     The default `plan` reads fields named `batch_size` and `local_steps`. One named `compress` may
     hold the `Compressor` that the workers use.
+
+    `work` is a coroutine, so that a run can pause it for a checkpoint, and the simulator can
+    interleave many. Each call that needs `await` must be awaited before the next is made. A
+    forgotten `await` is an error, and so is a strategy that returns before its budget is spent.
+
+    With `resume=`, a new process starts `work` again with the saved weights and `worker.state`. So
+    write it as a loop on `worker.finished`, and keep all that outlasts one pass in that dict. That
+    may hold arrays, numbers, NumPy generators and handles, also in lists, tuples and dicts. No two
+    of them may share memory, with each other or with the weights. A variable may last for one pass,
+    or be a view of the state or the weights. At each save, parsgd starts a second copy of `work`
+    from the state, and compares its variables with those of the running one. If they differ, an
+    error names the variable. So the lines before the first `await` of a pass may run more than
+    once. The same holds for `serve` and `server.state`. parsgd cannot see what you keep in a
+    global, such as the generator behind `np.random.normal`, in a `local_loop`, or in a
+    `BatchModel`. A compressor's state must be in the attributes of what its `start` returns.
+
+    This strategy can be resumed, and overlaps each mean with the next round.
+
+    Example:
+        >>> class OneRoundLate(parsgd.RoundStrategy):
+        ...     local_steps: int = 50
+        ...
+        ...     async def work(self, worker):
+        ...         w, state = worker.weights, worker.state
+        ...         while not worker.finished:
+        ...             await worker.train(self.local_steps)
+        ...             if "mean" in state:
+        ...                 w += await state["mean"] - state["sent"]
+        ...             state["sent"], state["mean"] = w.copy(), worker.start_average(w)
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, OneRoundLate(), workers=2, epochs=5, resume="state").objective
+        0.48
     """
 
     in_rounds: ClassVar[bool] = True

@@ -25,6 +25,17 @@ class Worker(Collectives):
 
     On uneven shards too, all workers visit rows at the same rate. `importance` is then the number
     of a shard's rows that each visit stands for, and otherwise it is 1.
+
+    `RoundStrategy` has an example.
+
+    Attributes:
+        rank, workers: This worker's number, and the number of workers.
+        server: The rank of the server, if there is one.
+        state: A dict for all that the strategy keeps from one round to the next.
+        counted: What the losses of the last `train` were means over: its rows, unless a PyTorch
+            loss gives a count.
+        reported: A dict for your own measurements, which comes back in the `Diagnosis`.
+        plan, settings, job: The strategy's `Plan`, that plan's settings, and the `Job`.
     """
 
     _MEMORY = (*Collectives._MEMORY, "counted", "_steps", "_all_steps", "_allowed", "_training")

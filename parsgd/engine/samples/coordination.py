@@ -23,7 +23,34 @@ _BYTES = LINE + 1  # among a ring's counters, on the line that only the server w
 
 @methods
 class Counter(NamedTuple):
-    """An integer that workers change atomically. It starts at 0."""
+    """An integer that workers change atomically. It starts at 0.
+
+    `Counter.create(zeros, count)` makes several, and `at(i)` picks one. This strategy drops any
+    update that more than `limit` others have overtaken.
+
+    Example:
+        >>> @parsgd.kernel
+        ... def drop_stale_updates(task, version, limit):
+        ...     while task.claim():
+        ...         for k in range(task.claimed()):
+        ...             read_at = version.get(task)
+        ...             visit = task.read(k)
+        ...             if version.get(task) - read_at <= limit:
+        ...                 task.write(visit)
+        ...                 version.add(task, 1)
+        >>> class DropStale(parsgd.SampleStrategy):
+        ...     limit: int = 8
+        ...
+        ...     def share(self, job, variables, zeros):
+        ...         return parsgd.Counter.create(zeros)
+        ...
+        ...     def work(self, task, shared):
+        ...         drop_stale_updates(task, shared, self.limit)
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> uneven = parsgd.Simulator("exponential", write_seconds=0)
+        >>> parsgd.run(problem, DropStale(), 16, 5, backend=uneven, diagnose=True).staleness.size
+        9
+    """
 
     words: Array
 
@@ -56,7 +83,25 @@ class Counter(NamedTuple):
 
 @methods
 class Barrier(NamedTuple):
-    """Holds each worker until all have arrived. Workers that have left their loop do not count."""
+    """Holds each worker until all have arrived. Workers that have left their loop do not count.
+
+    Example:
+        >>> @parsgd.kernel
+        ... def in_step(task, barrier):
+        ...     while task.claim():
+        ...         for k in range(task.claimed()):
+        ...             task.write(task.read(k))
+        ...         barrier.wait(task)
+        >>> class InStep(parsgd.SampleStrategy):
+        ...     def share(self, job, variables, zeros):
+        ...         return parsgd.Barrier.create(zeros)
+        ...
+        ...     def work(self, task, shared):
+        ...         in_step(task, shared)
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, InStep(), workers=2, epochs=20).objective
+        0.48
+    """
 
     words: Array  # the number that have arrived and, one cache line later, the generation
 
@@ -82,7 +127,34 @@ class Barrier(NamedTuple):
 
 @methods
 class Queue(NamedTuple):
-    """Carries updates from the workers to the strategy's `serve`, in the order of reservation."""
+    """Carries updates from the workers to the strategy's `serve`, in the order of reservation.
+
+    Example:
+        >>> @parsgd.kernel
+        ... def send(task, queue):
+        ...     while task.claim():
+        ...         for k in range(task.claimed()):
+        ...             ticket = queue.reserve(task)  # waits while the queue is full
+        ...             queue.put(task, ticket, task.read(k))
+        >>> @parsgd.kernel
+        ... def receive(task, queue):
+        ...     while queue.wait(task):  # False once the workers have returned and it is empty
+        ...         task.write(queue.get(task))
+        ...         queue.done(task)
+        >>> class OneWriter(parsgd.SampleStrategy):
+        ...     def share(self, job, variables, zeros):
+        ...         return parsgd.Queue.create(zeros, job, size=4)
+        ...
+        ...     def work(self, task, shared):
+        ...         send(task, shared)
+        ...
+        ...     def serve(self, task, shared):
+        ...         receive(task, shared)
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> uneven = parsgd.Simulator("exponential", write_seconds=0)
+        >>> parsgd.run(problem, OneWriter(), 16, 5, backend=uneven, diagnose=True).staleness.size
+        4
+    """
 
     ring: Ring
 

@@ -19,6 +19,32 @@ class SampleStrategy(Strategy):
     Write `work(self, task, shared)`, which calls a `@parsgd.kernel`. For one more process that
     receives from a `Queue`, also write `serve(self, task, shared)`. The same code runs on real
     processes and in the simulator.
+
+    Your loop must follow three rules:
+
+    - Keep your state in what `share` allocated. On real processes `work` is called once with an
+      empty budget, to compile it, and then once for each slice of the run. It must return when
+      `claim` gives 0, and must not wait for a worker that has already returned.
+    - Do not rely on the size of a claim. It is up to 1,024 rows on real processes, and one row in
+      the simulator.
+    - Wait only through a `Lock`, `Counter`, `Barrier` or `Queue`, or call `task.pause()`. A loop
+      that only watches a plain array never ends, since the compiler reads the array once.
+
+    In `share`, `zeros(shape, dtype)` makes an array that all workers see, with no protection
+    against races.
+
+    Example:
+        >>> @parsgd.kernel
+        ... def read_and_write(task):
+        ...     while task.claim():
+        ...         for k in range(task.claimed()):
+        ...             task.write(task.read(k))
+        >>> class MyHogwild(parsgd.SampleStrategy):
+        ...     def work(self, task, shared):
+        ...         read_and_write(task)
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> parsgd.run(problem, MyHogwild(), workers=2, epochs=20).objective
+        0.48
     """
 
     in_rounds: ClassVar[bool] = False
@@ -42,7 +68,11 @@ class SampleStrategy(Strategy):
 
 
 class Shared:
-    """What `share` may return if workers need things of their own, such as copies of weights."""
+    """What `share` may return if workers need things of their own, such as copies of weights.
+
+    `BufferedHogwild` returns one. Anything else that `share` returns goes to every worker as it is,
+    as in the example of `Counter`.
+    """
 
     def for_worker(self, task: Task, rank: int) -> tuple[Task, Any]:
         """The two arguments that `work` is called with in this worker."""

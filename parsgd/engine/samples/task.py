@@ -87,7 +87,12 @@ def _refresh_late_steps(feed: Feed, penalty: PenaltyForm, k: int, workers: int) 
 
 @methods
 class Task(NamedTuple):
-    """One worker's view of a run."""
+    """One worker's view of a run.
+
+    It has the shared weights `w`, its `rank`, the number of `workers`, and a `scratch` array of
+    `job.scratch_size` numbers. Under `Access(scalable=True)`, `w` holds the weights times a scale.
+    `SampleStrategy` has an example.
+    """
 
     objective: Objective  # None for a model in Python, which the unit calls
     unit: Unit

@@ -20,7 +20,10 @@ FAR, NEAR, WEIGHTS = 24, 10, 3
 
 
 class Visit(NamedTuple):
-    """What a read passes on to its write, in addition to the scratch array."""
+    """What a read passes on to its write, in addition to the scratch array.
+
+    It has the `row`, its `position` in the run, and its `step`. `Counter` has an example.
+    """
 
     row: Index  # for a batch, its number within the epoch
     position: Index

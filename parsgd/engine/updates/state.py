@@ -41,6 +41,27 @@ def _prefetch_slots(slots: tuple[Array, ...], j: Index) -> None:
 
 @methods
 class State(NamedTuple):
+    """What a rule's compiled methods can see and keep.
+
+    `get(slot, j)` and `set(slot, j, value)` reach the rule's own numbers. The weights are those
+    that the workers train, which the automatic step may have rescaled. `weight_as_read` needs
+    `remembers_weights = True`. This rule shortens the step of a weight that has moved since it was
+    read.
+
+    Example:
+        >>> class Wary(parsgd.Rule):
+        ...     caution: float = 30.0
+        ...     remembers_weights = True
+        ...
+        ...     def direction(self, state, j, gradient):
+        ...         moved = abs(state.weight(j) - state.weight_as_read(j))
+        ...         return gradient, 1 / (1 + self.caution * moved)
+        >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
+        >>> backend = parsgd.Simulator("exponential")
+        >>> parsgd.run(problem, parsgd.Hogwild(rule=Wary()), 64, 5, backend=backend).objective
+        0.48
+    """
+
     slots: tuple[Array, ...]
     slopes: Array  # rows × outputs
     inverse_counts: Table

@@ -45,6 +45,24 @@ def calibrate(problem: Problem, backend: Backend = Processes(), **settings: Any)
     `Processes` with two or more cores, it also measures contention and the memory's bandwidth. The
     simulator's `machine` then holds all of those, and can be saved. `settings` go to the simulator
     as they are. Giving `latency` or `bandwidth` describes a network, and leaves contention out.
+
+    Your data gives only the cost of a row to one worker. Every cost of working together comes from
+    small loops of its own, on data of its own. The calibrated machine has a core for every worker,
+    in groups that are each like your computer. So it has no far socket, and its memory grows with
+    the workers.
+
+    `calibrate` measures in rounds, from 5 to 11, until two more rounds move no median by over 10%,
+    and it warns if other programs kept the computer busy. A single run uses the medians. In a study
+    each seed takes the costs of one round, so that their spread widens the intervals.
+    `dict(simulator.measurements)` gives each cost's rounds. A study repeats the warning about a
+    busy computer, and does not keep such a calibration. `machine` is None where contention is not
+    measured.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> simulator = parsgd.calibrate(problem, job_times="exponential")
+        >>> parsgd.run(problem, parsgd.Hogwild(), workers=64, epochs=2, backend=simulator).simulated
+        True
     """
     if not isinstance(problem, Problem):
         raise OptionError(f"calibrate needs a parsgd.Problem, not a {type(problem).__name__}")

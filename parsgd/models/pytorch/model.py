@@ -47,6 +47,65 @@ class Torch(BatchModel):
 
     Each worker has buffers of its own. Evaluation is in eval mode, with the mean of those,
     except that the statistics of norms are found afresh from a fixed sample of the training rows.
+
+    Here the module maps a batch of rows to scores: one for each class with `loss="softmax"`, in the
+    sorted order of the labels, and otherwise one for each row. The problem's loss is applied to
+    those, so the module must not end in a softmax or a sigmoid. `l2` is 1e-4 by default,
+    `intercept` has no effect, and every checkpoint is a pass over all the rows.
+
+    X may be an array or a tensor, and reaches the module in the problem's `dtype`. Integers stay
+    integers if the module has an embedding; otherwise call `.long()`. Sparse rows are made dense, a
+    batch at a time. `load` gives images as flat rows, so start such a module with `nn.Unflatten`.
+    `result.module()` takes the features as training saw them, so after `standardize=True` or a
+    table's encoding, use `predict` for raw rows. A batch of over 4,096 rows is computed in parts,
+    unless the module has a batch norm.
+
+    - Your module: It is copied with its hooks when you hand it over, and never changed. Every run
+      starts from its parameters.
+    - The check: Before the first run, parsgd takes three small steps with plain PyTorch on your
+      module, puts the module back as it was, and takes the same steps with its copy. If they
+      differ, an `OptionError` names the part. That happens if a layer is reached through a global
+      variable, if an attribute shares a parameter's memory, if the steps depend on a counter or
+      generator outside the module, or if the output depends on a list or other object that training
+      changes. An effect that begins only later is not seen.
+    - Parameters: They are views of the run's vector, `result.weights`, in the order of
+      `module.parameters()`. `problem.layout` has each one's name, slice and shape. Frozen ones are
+      left out, and tied ones count once. To train one only later, hand it over unfrozen and freeze
+      it in `forward` until then. A module that changes them in `forward` changes its worker's
+      vector, outside any lock, and no server learns of that.
+    - Penalty: `l2` is PyTorch's `weight_decay`. Parameters of one dimension, such as biases, are
+      free of it and of `AdamW`'s decay, unless you give the module as `Torch(net, penalize="all")`.
+    - Buffers: Plain attributes that are numbers or tensors count as buffers. Each worker has its
+      own, except that simulated workers on a shared vector have one set. Checkpoints and results
+      take the workers' mean, or the first worker's for whole numbers. The statistics of batch norms
+      are instead found afresh from the current weights, as the plain mean over up to 2,048 fixed
+      training rows with dropout off, so they do not depend on the strategy.
+    - Modes: Training begins with the module's own `train()`. Parts that you have put in eval mode
+      stay so, such as a frozen batch norm. A part from `from_pretrained` arrives so, and a warning
+      says if its dropout is off. If the whole module is in eval mode, as `result.module()` is, all
+      of it is put in train mode. Evaluation is in eval mode.
+    - Precision: Workers have your default dtype. If you call `run` inside `torch.autocast("cpu")`,
+      that covers each forward pass.
+    - Threads: Each worker uses one, and so does a run in your own process.
+    - Stored results: They hold arrays only, with buffers and frozen parameters as `state.NAME`.
+      Load one with `Result.load(folder, model=parsgd.Torch(net))`. Loading and `initial=` match
+      parameters by name, whichever are frozen, and refuse a name or shape that only one side has.
+    - Errors: An exception in your code becomes an `OptionError`, or from a worker process a
+      `WorkerError`. Either names your file and line.
+
+    Under `Hogwild` and `Locked` the weights may change during a batch's forward and backward pass,
+    as with `torch.multiprocessing`. In the simulator a batch sees one version of them. A plain
+    simulator charges 3 µs for each operator of a batch, and its arithmetic at 80 GFLOP/s. That
+    leaves out fetching the items, and can be a few times off.
+
+    Example:
+        >>> from torch import nn
+        >>> X = np.random.default_rng(0).normal(size=(2_000, 1, 8, 8))  # rows keep their shape
+        >>> net = nn.Sequential(nn.Conv2d(1, 4, 3), nn.Flatten(), nn.Linear(144, 3))
+        >>> model = parsgd.Torch(net)
+        >>> problem = parsgd.Problem(X, X[:, 0, 0, :3].argmax(1), "softmax", model=model, holdout=0.2)
+        >>> parsgd.run(problem, parsgd.Sequential(batch_size=32), epochs=10).test_accuracy > 0.8
+        True
     """
 
     module: Any

@@ -54,6 +54,34 @@ class BufferedHogwild(SampleStrategy):
     change that corrects only a small part of the error is added in full. A change that corrects
     most of it is scaled by about 1/P, because the other workers will have made the same correction.
     This keeps the run stable with many workers.
+
+    Each tier of weights is merged half as often as the one before, so that a weight is written
+    about 16 times between merges. Weights that would be merged fewer than four times an epoch stay
+    shared, unless the whole vector fits in a core's cache.
+
+    Between merges, a worker corrects about z / (1 + z) of a weight's error, where z is the sum of
+    its step sizes times the weight's curvature. That curvature is larger for more common features.
+    It also allows for the features that occur in the same rows, since they all correct the same
+    error, and for the penalty.
+
+    The other workers make the same correction, so adding every change in full would overshoot. Each
+    worker therefore adds only the share min(1, g·(1 + 1/z)) of its change. Here g = 1.2·sin(π / (4P
+    − 2)), which is 60% of the stability limit of gradient descent with delayed updates. In effect,
+    small changes are summed and large ones are nearly averaged. The share returns to 1 as the step
+    size decays.
+
+    A worker that was delayed has computed its change from weights that are long out of date. If the
+    step sizes that other workers merged in the meantime sum to more than 2P times its own, g is
+    reduced in proportion.
+
+    This method is a heuristic: measurements support it, but there is no proof. Beyond a few dozen
+    workers, the share is so small that progress per sample falls. With one worker, or with no
+    frequent weights, it is plain Hogwild.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> parsgd.run(problem, parsgd.BufferedHogwild(), workers=2, epochs=20).objective
+        0.40
     """
 
     period: int | str = argument(whole_or("auto", "tune"), default="auto")

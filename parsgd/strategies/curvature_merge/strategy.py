@@ -24,6 +24,32 @@ class CurvatureMerge(RoundStrategy):
     mean gradient of `rule=SAGA()`, enter once in each round, at the merge.
 
     SymSGD (Maleki, Musuvathi and Mytkowicz 2017) has the same aim.
+
+    - A is kept as a diagonal and the `rank` steepest directions, which are found from 8,192 rows.
+      With at most 512 features, all directions are kept. The workers share that work at the start
+      of each run, on its clock. On small data it takes as long as several epochs.
+    - The loss's second derivative in A is measured in each round. For the hinge, and other losses
+      with `smooth = False`, it follows from how many rows score within ½ of a corner.
+    - "auto" makes up to 8 merges an epoch, 16 with SAGA, and 32 where all directions are kept. It
+      makes more if a direction that was left out is steep, or if the penalty is strong.
+    - A merge that overshoots is noticed in the next round, when the workers agree that the
+      objective rises along it. It is taken back as far as it overshot, and later merges lean
+      further towards the mean. With `diagnose=True`, the count is `rounds_taken_back` in
+      `result.diagnosis.reported_by_rank`.
+    - Among more than 65,536 weights, only the `frequent_weights` of `result.settings` are merged in
+      every round, and the others once an epoch and at the end of the run.
+
+    The merge assumes that the shards are alike. On shards by label, the workers drift apart within
+    a round, so give fewer `local_steps`. Do the same, or raise `rank`, if many rounds are taken
+    back.
+
+    It takes every built-in loss, and `rule=SGD()` or `SAGA()`. It refuses an L1 penalty, because
+    mixing the weights would lose its zeros.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> parsgd.run(problem, parsgd.CurvatureMerge(), 32, 5, backend=parsgd.Simulator()).objective
+        0.40
     """
 
     local_steps: int | str = argument(whole_or("auto", "tune"), default="auto")

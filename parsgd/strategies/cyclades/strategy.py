@@ -41,6 +41,18 @@ class Cyclades(SampleStrategy):
     batch is finished before the next begins. An intercept or a frequent feature makes the whole
     batch one group, and then only one worker trains at a time.
 
+    Finding the groups costs about as much as a linear model's update, so it pays only with more
+    than two cores or a costly model. `result.settings` has the `largest_group` and the `mean_group`
+    of the first batch.
+
+    Example:
+        >>> X, y = parsgd.make_sparse(4_000, 50_000, 5, skew=0)
+        >>> problem = parsgd.Problem(X, y, loss="logistic", intercept=False)
+        >>> parallel = parsgd.run(problem, parsgd.Cyclades(), workers=2, epochs=2)
+        >>> serial = parsgd.run(problem, parsgd.Sequential(), epochs=2)
+        >>> np.allclose(parallel.weights, serial.weights, atol=1e-4)
+        True
+
     Pan et al. (2016).
     """
 

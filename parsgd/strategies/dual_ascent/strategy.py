@@ -24,6 +24,16 @@ class DualAscent(RoundStrategy):
     That proximal point iteration ends at the unpenalised intercept. Where l2 is too weak for dual
     ascent, every weight is held near such a centre, and the optimum is again unchanged.
 
+    It takes the logistic, hinge and squared losses with l2 > 0, and refuses `step`, `rule` and
+    `initial`. `history["duality_gap"]` is never below the distance of the objective from its
+    minimum, though it is loose on raw columns. It takes one more pass at each checkpoint, off the
+    clock.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> parsgd.run(problem, parsgd.DualAscent(), workers=1, tolerance=1e-4).status
+        'converged'
+
     Shalev-Shwartz and Zhang (2013); Ma et al. (2015); Frostig, Ge, Kakade and Sidford (2015).
     """
 

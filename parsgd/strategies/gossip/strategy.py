@@ -29,6 +29,32 @@ class Gossip(RoundStrategy):
     matrix W. With `tracking`, a worker follows y = g + c in place of g, and c ← c + W·y − y. So
     the mean of y is always that of g, and each y tends to it, for twice the bytes.
 
+    Under each graph, worker i takes equal shares of itself and of these workers:
+
+    - `"ring"`: i − 1 and i + 1.
+    - `"torus"`: its four neighbours on the squarest grid of P workers; for a prime P that is a
+      ring.
+    - `"exponential"`: i + 1, i + 2, i + 4, ….
+    - `"one-peer"`: one of those in each round, in turn.
+    - `"complete"`: all the others.
+    - a P × P matrix: the shares in its row i instead; rows and columns must each sum to 1, and it
+      must connect all workers.
+
+    Mixing after the step makes the complete graph equal `Synchronous` on shards of one size.
+    `result.settings["spectral_gap"]` is 1 minus the factor by which a round shrinks the
+    disagreement in the long run. Tracking removes the bias of uneven shards at a constant step. It
+    needs plain SGD, and its automatic step is a quarter of plain gossip's, so tune both before you
+    compare them.
+
+    A checkpoint evaluates the mean of all workers, and pays for that merge. In the simulator it can
+    also swap two messages that wait for one link, which moves the time by at most one transfer.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> result = parsgd.run(problem, parsgd.Gossip("ring", 10), 8, 5, backend=parsgd.Simulator())
+        >>> result.settings["spectral_gap"]
+        0.20
+
     Lian et al. (2017); Nedić, Olshevsky and Shi (2017).
     """
 

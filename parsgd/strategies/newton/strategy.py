@@ -32,6 +32,20 @@ class Newton(RoundStrategy):
     pass counts as an epoch. With no `epochs`, the run ends at the optimum.
 
     It needs scores that are linear in the weights, and takes any convex loss and both penalties.
+
+    The line search is a pass as well, so the first update comes after two epochs. With no `epochs`,
+    the run ends when about 1e-7 of the objective is left to gain. A pass that forms the Hessian
+    costs more than an epoch of SGD, so compare by time too.
+
+    An L1 penalty gets exact zeros. The second derivative of your own loss is found from differences
+    of its slope. A corner, such as the hinge's, is rounded off, and the method of multipliers
+    removes the error of that, down to about 1e-5. On wide data this takes hundreds of passes.
+
+    Example:
+        >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+        >>> result = parsgd.run(problem, parsgd.Newton(), workers=1)
+        >>> abs(result.objective - parsgd.optimum(problem).objective) < 1e-6
+        True
     """
 
     has_noise: ClassVar[bool] = False
