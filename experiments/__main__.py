@@ -3,7 +3,6 @@
 import argparse
 import itertools
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Generator
@@ -27,7 +26,7 @@ from experiments import (
     slow_links,
     word_vectors,
 )
-from experiments.common import RESULTS, Setup, answer_of, be_quiet, process_pool
+from experiments.common import RESULTS, Setup, answer_of, at_commit, be_quiet, process_pool
 
 STUDIES = convergence, costs, period, overlap, many_workers, drift, passes
 FULL_STUDIES = scaling, network, slow_links, word_vectors
@@ -41,15 +40,6 @@ METHOD = (
     "by more than their intervals. On a virtual machine, whose host moves its cores, those of "
     "workers that share weights differ up to threefold."
 )
-
-
-def _commit() -> str:
-    try:
-        command = ["git", "-C", str(RESULTS.parent), "rev-parse", "--short", "HEAD"]
-        name = subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL)
-        return f" at commit {name.strip()}"
-    except (OSError, subprocess.CalledProcessError):
-        return ""
 
 
 def _answers(modules: list[ModuleType], setup: Setup) -> Generator[tuple[Any, list[str]]]:
@@ -104,7 +94,7 @@ def main() -> None:
     )
     opening = [
         "# Results",
-        f"Written by `make experiments{'-full' if given.full else ''}`{_commit()} on {machine}."
+        f"Written by `make experiments{'-full' if given.full else ''}`{at_commit()} on {machine}."
         + (
             " The literature's claims are checked in [claims/](claims/README.md)."
             if not given.full

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 import multiprocessing
+import subprocess
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -98,6 +99,15 @@ def answer_of(study: Callable[[Setup], Answer | None], setup: Setup) -> tuple[An
     """A study's answer, and its own warnings."""
     setup.warnings = []
     return study(setup), setup.warnings
+
+
+def at_commit() -> str:
+    try:
+        command = ["git", "-C", str(RESULTS.parent), "rev-parse", "--short", "HEAD"]
+        name = subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL)
+        return f" at commit {name.strip()}"
+    except (OSError, subprocess.CalledProcessError):
+        return ""
 
 
 def be_quiet() -> None:

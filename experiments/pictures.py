@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import runpy
 import shutil
 import tempfile
 from pathlib import Path
@@ -42,5 +43,7 @@ def draw_examples(page: Path) -> None:
 
 if __name__ == "__main__":
     draw_timelines()
-    for name in "tutorial.md", "traces.md":
-        draw_examples(MANUAL / name)
+    draw_examples(MANUAL / "tutorial.md")
+    with contextlib.chdir(FOLDER):
+        for script in sorted(MANUAL.parent.glob("examples/gallery/*.py")):
+            runpy.run_path(str(script))

@@ -46,9 +46,12 @@ def sentences(folder: Path, count: int | None = None) -> list[list[str]] | None:
     return [re.findall("[a-z]+", text.lower().replace("<br />", " ")) for text in texts]
 
 
-def load(folder: Path) -> tuple[Any, Any] | None:
-    """The features and labels."""
+def load(folder: Path, longest: int = 1, fewest: int = 5) -> tuple[Any, Any] | None:
+    """Tf-idf of phrases of up to `longest` words in at least `fewest` reviews, and labels."""
     if (reviews := table(folder)) is None:
         return None
-    words = TfidfVectorizer(min_df=5, sublinear_tf=True, dtype=np.float32)
-    return words.fit_transform(reviews["text"]), reviews["label"].to_numpy() > 0
+    words = TfidfVectorizer(
+        ngram_range=(1, longest), min_df=fewest, sublinear_tf=True, dtype=np.float32
+    )
+    labels = np.where(reviews["label"] > 0, 1, -1).astype(np.float32)
+    return words.fit_transform(reviews["text"]).sorted_indices(), labels

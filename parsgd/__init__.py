@@ -1,7 +1,12 @@
 """Fast, fair experiments with parallel stochastic gradient descent.
 
-problem = parsgd.Problem(X, y, loss="logistic", l2=1e-4)
-result = parsgd.run(problem, parsgd.Hogwild(), workers=2)
+Make a `Problem`, or `load` one. Then `run` one strategy on it, or `compare` several. The examples
+in the docstrings assume `import parsgd` and `import numpy as np`, and their numbers are rounded.
+
+Example:
+    >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
+    >>> parsgd.run(problem, parsgd.Hogwild(), workers=2).objective
+    0.40
 """
 
 import lazy_loader as _lazy_loader

@@ -93,9 +93,10 @@ class Machine(Value):
         write_share: The part of that time that the write takes, if not the default.
 
     Example:
-        >>> desktop = parsgd.Machine("desktop", 16, 30e-9, core_bandwidth=25e9, memory_bandwidth=70e9)
+        >>> desktop = parsgd.Machine("desktop", 16, 30e-9, 25e9, memory_bandwidth=70e9)
         >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
-        >>> result = parsgd.run(problem, parsgd.Hogwild(), 16, 1, backend=parsgd.Simulator(machine=desktop))
+        >>> backend = parsgd.Simulator(machine=desktop)
+        >>> result = parsgd.run(problem, parsgd.Hogwild(), workers=16, epochs=1, backend=backend)
         >>> result.settings["machine"]
         'desktop'
     """

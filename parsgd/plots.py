@@ -7,7 +7,7 @@ ratio that cannot be told from 1.
 Example:
     >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
     >>> strategies = [parsgd.Sequential(), parsgd.Synchronous(10), parsgd.Synchronous(100)]
-    >>> results = parsgd.compare(problem, strategies, 4, step="auto", backend=parsgd.Simulator())
+    >>> results = parsgd.compare(problem, strategies, 4, backend=parsgd.Simulator())
     >>> ax = parsgd.plots.sweep(results, x="local_steps", y="gap")
     >>> ax.figure.savefig("sweep.pdf")
     >>> ax.get_xlabel(), ax.get_ylabel()

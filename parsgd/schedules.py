@@ -109,7 +109,8 @@ class EpochDecay(Schedule):
 
     Example:
         >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
-        >>> parsgd.run(problem, epochs=5, step=parsgd.schedules.EpochDecay(0.01, factor=0.5)).objective
+        >>> step = parsgd.schedules.EpochDecay(0.01, factor=0.5)
+        >>> parsgd.run(problem, epochs=5, step=step).objective
         0.48
     """
 

@@ -115,3 +115,12 @@ def write_libsvm(path, X, y):
             pairs = zip(X.indices[first:last] + 1, X.data[first:last], strict=True)
             print(f"{label:g}", *(f"{j}:{value:.9g}" for j, value in pairs), file=file)
     return path
+
+
+def public_names():
+    """Each full name, with what it stands for."""
+    found = {f"parsgd.{name}": getattr(parsgd, name) for name in parsgd.__all__}
+    for short in "estimators", "faults", "merges", "schedules":
+        module = getattr(parsgd, short)
+        found |= {f"parsgd.{short}.{name}": getattr(module, name) for name in module.__all__}
+    return found

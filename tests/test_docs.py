@@ -1,15 +1,15 @@
 """Every Python example in the manual runs, page by page, as a script would."""
 
+import json
 import re
 from pathlib import Path
 
 import pytest
-from helpers import python
-
-import parsgd
+from helpers import public_names, python
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+GALLERY = sorted(ROOT.glob("examples/gallery/*.py"))
 
 
 def examples(page):
@@ -30,10 +30,37 @@ def test_examples_run(page, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("script", GALLERY, ids=lambda script: script.name)
+def test_the_gallery_draws_its_pictures(script, tmp_path):
+    done = python(script, cwd=tmp_path, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / f"{script.stem}.png").exists()
+    assert f"(pictures/{script.stem}.png)" in (ROOT / "docs/gallery.md").read_text()
+
+
+@pytest.mark.slow
+def test_the_lecture_runs(tmp_path):
+    cells = json.loads((ROOT / "examples/lecture.ipynb").read_text())["cells"]
+    code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    (tmp_path / "lecture.py").write_text("\n".join(code))
+    done = python("lecture.py", cwd=tmp_path, timeout=600)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("throughput over one worker") == 5
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def test_links_lead_somewhere():
-    for page in [*PAGES, *ROOT.glob("results/README.md"), *ROOT.glob("results/claims/README.md")]:
-        for target in re.findall(r"\]\((?!http|#)([^)#\s]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page, target)
+    others = "CHANGELOG.md", "results/README.md", "results/claims/README.md"
+    for page in [*PAGES, *(ROOT / name for name in others)]:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), (page, name)
+            assert not anchor or anchor in anchors(target), (page, name, anchor)
 
 
 @pytest.mark.slow
@@ -42,6 +69,6 @@ def test_the_site_builds_with_no_broken_link_and_has_every_public_name(tmp_path)
     arguments = "--fail-on-warning", "--quiet", "--conf-dir", ROOT / "docs/site", ROOT, tmp_path
     done = python("-m", "sphinx", *arguments, timeout=600)
     assert done.returncode == 0, done.stderr
-    reference = (tmp_path / "docs/site/reference.html").read_text()
-    assert not [name for name in parsgd.__all__ if f'id="parsgd.{name}"' not in reference]
+    reference = "".join(page.read_text() for page in tmp_path.glob("docs/site/reference/*.html"))
+    assert not [name for name in public_names() if f'id="{name}"' not in reference]
     assert "--trace" in (tmp_path / "docs/site/commands.html").read_text()

@@ -14,6 +14,8 @@ myst_heading_anchors = 4
 default_role = "code"  # the docstrings put code in single backquotes
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
+autodoc_default_options = {"undoc-members": True}
+napoleon_use_ivar = True
 html_theme, html_title, html_show_copyright = "furo", "parsgd", False
 html_extra_path = ["index.html"]
 
@@ -31,11 +33,5 @@ def _add_commands(app: Any, page: str, source: list[str]) -> None:
         source[0] += "".join(_help_of(str(each.name)) for each in commands.registered_commands)
 
 
-def _is_scikit_learns(app: Any, kind: str, name: str, *_: Any) -> bool | None:
-    """It adds these methods to every estimator, with links into its own manual."""
-    return True if name.startswith("set_") and name.endswith("_request") else None
-
-
 def setup(app: Any) -> None:
-    app.connect("autodoc-skip-member", _is_scikit_learns)
     app.connect("source-read", _add_commands)

@@ -24,6 +24,7 @@ from experiments.benchmarks import (
     words,
 )
 from experiments.benchmarks.harness import FILES, Bench
+from experiments.common import at_commit
 
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
 BENCHMARKS = {
@@ -71,11 +72,6 @@ def main() -> None:
         default=[],
         help=f"a folder with any of: {', '.join(FILES.values())}",
     )
-    parser.add_argument(
-        "--generators",
-        type=Path,
-        help="a script with your own text(), wide(), skewed(), dense() and interactions()",
-    )
     parser.add_argument("--repeats", type=int, default=5)
     given = parser.parse_args()
     if unknown := set(given.names) - BENCHMARKS.keys():
@@ -83,8 +79,9 @@ def main() -> None:
     logging.getLogger("parsgd").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")  # peers complain about being stopped early
     machine = "{processor}, {cores} cores, Numba {numba}".format_map(parsgd.describe_machine())
+    machine += at_commit()
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(tuple(given.data), given.generators, given.repeats, Path(scratch))
+        bench = Bench(tuple(given.data), given.repeats, Path(scratch))
         if absent := [name for name in FILES if not bench.path(name)]:
             print(f"left out, as not found under --data: {', '.join(absent)}", file=sys.stderr)
         for name in given.names or BENCHMARKS:

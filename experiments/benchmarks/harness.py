@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import importlib.util
-import runpy
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -13,6 +12,8 @@ import numpy as np
 from sklearn.datasets import load_svmlight_file
 
 import parsgd
+from experiments import reviews
+from experiments.common import RESULTS
 
 Table = list[list[str]]  # the header, then the rows
 GENERATED: dict[str, Callable[[], Any]] = {
@@ -22,8 +23,7 @@ GENERATED: dict[str, Callable[[], Any]] = {
     "dense": lambda: parsgd.make_dense(500_000, 100),
     "correlated": lambda: _correlated(200_000, 100),
 }
-FILES = {"a9a": "a9a", "mushrooms": "mushrooms", "imdb": "imdb.train.svm"}
-FILES |= {"w8a": "w8a", "dna": "dna.scale"}
+FILES = {"a9a": "a9a", "mushrooms": "mushrooms", "w8a": "w8a", "dna": "dna.scale"}
 
 
 def _correlated(rows: int, columns: int) -> tuple[Any, Any]:
@@ -38,7 +38,6 @@ def _correlated(rows: int, columns: int) -> tuple[Any, Any]:
 @dataclasses.dataclass(frozen=True)
 class Bench:
     folders: tuple[Path, ...]
-    generators: Path | None
     repeats: int
     scratch: Path
 
@@ -46,13 +45,19 @@ class Bench:
         return next((p for f in self.folders if (p := f / FILES[name]).exists()), None)
 
     def present(self, *names: str) -> list[str]:
-        return [name for name in names if name in GENERATED or self.path(name)]
+        return [name for name in names if self._has(name)]
+
+    def _has(self, name: str) -> bool:
+        if name == "imdb":
+            return reviews.table(RESULTS / "data") is not None
+        return name in GENERATED or bool(self.path(name))
 
     @functools.cache  # noqa: B019
     def arrays(self, name: str) -> tuple[Any, Any]:
         if name in GENERATED:
-            own = runpy.run_path(str(self.generators)) if self.generators else {}
-            return own.get(name, GENERATED[name])()
+            return GENERATED[name]()
+        if name == "imdb":
+            return reviews.load(RESULTS / "data", longest=2, fewest=1)
         X, y = load_svmlight_file(self.path(name), dtype=np.float32)
         X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
         return X, y if name == "dna" else np.where(y == y.max(), 1, -1).astype(np.float32)

@@ -66,7 +66,8 @@ def overheads(bench: Bench) -> Table:
         )
         cost = f"{np.median(times['ours']):.2f} s, {spread(times['ours'] / times['theirs'])}"
         table.append(["`parsgd run a9a` as a process, over the same scikit-learn script", cost])
-    if path := bench.path("imdb"):
+    if bench.present("imdb"):
+        path = bench.libsvm_file("imdb")
         tenth = bench.scratch / "tenth.svm"
         tenth.write_text("".join(path.read_text().splitlines(keepends=True)[::10]))
         readers: dict[str, Any] = {

@@ -1,7 +1,6 @@
 """BPR with 64 factors beside implicit, on 4.6 M generated pairs and on MovieLens."""
 
 import itertools
-import runpy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -56,8 +55,7 @@ def bpr(bench: Bench) -> Table:
     table = [["Measure, on two cores", "implicit", "parsgd", "parsgd is faster by"]]
     if not is_installed("implicit"):
         return [*table, ["", "absent", "", ""]]
-    own = runpy.run_path(str(bench.generators)) if bench.generators else {}
-    pairs = own.get("interactions", generated_pairs)()
+    pairs = generated_pairs()
     train = pairs[HELD_OUT:]
     auc = _auc_of(train, pairs[:HELD_OUT])
     of_defaults = auc(_implicit(train, 0.01, 0.01, 100))

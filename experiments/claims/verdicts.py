@@ -21,16 +21,17 @@ from experiments.claims import (  # noqa: F401  (they fill CLAIMS)
     staleness,
 )
 from experiments.claims.common import CLAIMS, SEEDS, Trial
-from experiments.common import RESULTS
+from experiments.common import RESULTS, at_commit
 from experiments.display import figure
 
 INTRODUCTION = f"""# Claims from the literature, checked
 
-Written by `make claims`. Each test stands in the code above its measurement. It runs with
-{len(SEEDS)} seeds that played no part in writing it, each of which draws new data unless the data
-is real. The same test then runs on a control, in which the effect must be absent. A comparison
-counts only if its better side really trained. A claim is replicated if it held with all seeds but
-one at most, and its control never showed the effect. The figures and pictures are the first seed's.
+Written by `make claims`{at_commit()}. Each test stands in the code above its measurement.
+It runs with {len(SEEDS)} seeds that played no part in writing it, each of which draws new data
+unless the data is real. The same test then runs on a control, in which the effect must be absent.
+A comparison counts only if its better side really trained. A claim is replicated if it held with
+all seeds but one at most, and its control never showed the effect.
+The figures and pictures are the first seed's.
 
 Runs are [simulated](../../docs/simulator.md#how-far-to-trust-it) and repeatable, except the
 one that says "real workers". A verdict holds for one

@@ -52,8 +52,7 @@ class Facts:
     penalty: Penalty
     rule: Rule
     compressor: Compressor | None
-    is_warm: bool  # whether the user has given the first weights
-    # The relative gap at which a strategy that can tell may end; None if it must spend its budget.
+    is_warm: bool
     tolerance: float | None
     source: GradientSource
     preparation: Preparation = dataclasses.field(default_factory=Preparation, kw_only=True)

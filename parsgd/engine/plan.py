@@ -43,19 +43,13 @@ class Access(NamedTuple):
         0.48
     """
 
-    atomic: bool = False  # each coordinate is to be updated by compare-and-swap
-    locks_write: bool = False  # no two writes overlap, so a rule's sums need no atomic operations
-    locks_read: bool = False  # no update is stale, which the automatic step allows for
-    in_flight: int = 0  # if above 0, this bounds the staleness in place of the number of workers
-    # The loop writes each claimed row once, and uses the weights only through `read` and `write`.
-    # The penalty can then be a scale on the stored weights, which is quicker for sparse rows.
+    atomic: bool = False
+    locks_write: bool = False
+    locks_read: bool = False
+    in_flight: int = 0
     scalable: bool = False
-    batch_size: int = 1  # each `read` and `write` covers a batch of so many rows
-    # If above 0, every worker's claim gives the same rows, up to so many. The loop shares them out,
-    # and must pass a barrier before it claims again.
+    batch_size: int = 1
     same_rows: int = 0
-    # False if the loop looks nothing up by a row's number, so that the rows may be copied in an
-    # order that is quicker to read. A round strategy says so only if it has a `local_loop`.
     uses_row_numbers: bool = True
 
 
@@ -115,39 +109,37 @@ class Plan:
         ...             exchanges_gradients=True,
         ...         )
         >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
-        >>> result = parsgd.run(problem, BigBatch(), workers=4, epochs=20, backend=parsgd.Simulator())
+        >>> result = parsgd.run(problem, BigBatch(), 4, epochs=20, backend=parsgd.Simulator())
         >>> result.settings["batch_size"], result.objective
         (16, 0.48)
     """
 
-    step: float  # the first step that plain SGD should take; "auto" builds on it
-    batch_size: int = 1  # the rows in one worker's update
-    batches: int = 1  # how many workers' batches are added up for one update
-    settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # reported with the result
-    sampling: str | None = None  # an order of the rows that the method needs
-    extra_bytes: float = 0  # the memory that the strategy itself allocates, for each weight
+    step: float
+    batch_size: int = 1
+    batches: int = 1
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    sampling: str | None = None
+    extra_bytes: float = 0
 
     # For a round strategy:
-    local_steps: int | None = None  # between two exchanges
-    trains: bool = True  # whether workers call `train`
-    exchanges_gradients: bool = False  # whether anyone calls `gradient` or `apply`
-    active_workers: int | None = None  # how many train at a time, if not all of them
-    waits_for_slowest: bool = False  # whether a server lets a slow worker count as often as others
-    whole_shards: bool = False  # whether a server's client takes as many steps as its rows need
-    evaluated: Sequence[int] | None = None  # the workers whose mean weights checkpoints evaluate
-    outer_rule: Rule | None = None  # the rule that `descend` applies
-    # Given the job and a worker's task, this returns what `train` calls in place of SGD's loop.
+    local_steps: int | None = None
+    trains: bool = True
+    exchanges_gradients: bool = False
+    active_workers: int | None = None
+    waits_for_slowest: bool = False
+    whole_shards: bool = False
+    evaluated: Sequence[int] | None = None
+    outer_rule: Rule | None = None
     local_loop: Callable[..., Callable[[], None]] | None = None
-    penalty_form: str = ""  # what to report, if such a loop has its own way with the penalty
-    own_epochs: int = 0  # if it calls `finish` at `facts.tolerance`: the most that it may need
-    numbers_per_row: int = 0  # which such a loop keeps in `task.state.slopes`
-    # Given the risk, l2 and those numbers, an objective that is never above the optimum.
+    penalty_form: str = ""
+    own_epochs: int = 0
+    numbers_per_row: int = 0
     lower_bound: Callable[["CompiledRisk", float, Array], float] | None = None
 
     # For a per-sample strategy:
     access: Access = Access()  # noqa: RUF009
-    private_weights: int = 0  # how many leading weights each worker covers with a copy of its own
-    scalable_below: float = math.inf  # the step × l2 from which `Access.scalable` stops holding
+    private_weights: int = 0
+    scalable_below: float = math.inf
 
     def __post_init__(self) -> None:
         real_number("a plan's step", self.step, least=0)

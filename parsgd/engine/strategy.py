@@ -27,10 +27,9 @@ class Strategy(Value):
     rule: Rule = dataclasses.field(default=SGD(), kw_only=True)
 
     in_rounds: ClassVar[bool]
-    parallel: ClassVar[bool] = True  # False if it always has one worker
-    has_noise: ClassVar[bool] = True  # False if it converges at a constant step
-    takes_step: ClassVar[bool] = True  # False if it has no step size to choose
-    # True if its merge allows for `worker.importance`. Otherwise local steps are scaled by that.
+    parallel: ClassVar[bool] = True
+    has_noise: ClassVar[bool] = True
+    takes_step: ClassVar[bool] = True
     weighs_shards: ClassVar[bool] = False
     # False in a subclass that has a new loop, but its parent's `plan` and `access`.
     planned_for_its_loop: ClassVar[bool] = True

@@ -72,7 +72,7 @@ class Results:
     Example:
         >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
         >>> strategies = [parsgd.Sequential(), parsgd.Synchronous(100)]
-        >>> results = parsgd.compare(problem, strategies, 4, step="auto", backend=parsgd.Simulator())
+        >>> results = parsgd.compare(problem, strategies, 4, backend=parsgd.Simulator())
         >>> print(results.to_markdown(columns=["strategy", "workers"]), end="")
         | strategy | workers |
         | --- | --- |

@@ -39,7 +39,8 @@ class Merge(Value):
         ...         return updates[order[: (len(updates) + 1) // 2]].mean(0)
         >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
         >>> options = {"faults": parsgd.faults.SignFlip(2, scale=9), "backend": parsgd.Simulator()}
-        >>> parsgd.run(problem, parsgd.Synchronous(10, merge=ShortestHalf()), 8, 10, **options).objective
+        >>> strategy = parsgd.Synchronous(10, merge=ShortestHalf())
+        >>> parsgd.run(problem, strategy, 8, 10, **options).objective
         0.48
     """
 

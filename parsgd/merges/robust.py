@@ -138,7 +138,8 @@ class CenteredClip(Merge):
     That length is `radius` times the median of theirs, so it needs no unit.
 
     Example:
-        >>> parsgd.merges.CenteredClip().combine(np.array([[1.0], [2], [30]]), np.ones(3), {}).tolist()
+        >>> updates = np.array([[1.0], [2], [30]])
+        >>> parsgd.merges.CenteredClip().combine(updates, np.ones(3), {}).tolist()
         [1.67]
 
     Karimireddy, He and Jaggi (2021).

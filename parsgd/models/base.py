@@ -31,22 +31,22 @@ class Data(NamedTuple):
             user and the item, and in Python `X.columns[0::2]` are the users of all rows. A text has
             `word(i)`, `starts_sentence(i)` and `ends_sentence(i)`.
         features: The number of columns, of words, or of users and items together.
-        outputs: The scores of a row.
+        outputs: The scores of a row: 1, the number of classes, or the model's `score_count`.
         intercept: Whether the problem has one.
         tables: What the model's own `tables` returned.
     """
 
     X: Rows
     features: int
-    outputs: int  # scores per row: 1, the number of classes, or the model's `score_count`
+    outputs: int
     intercept: bool
-    tables: Any = 0  # what the model's own `tables` returned
+    tables: Any = 0
 
 
 class Sizes(NamedTuple):
     """Summary statistics of the data, from which a model derives defaults of the right scale.
 
-    `Model.initial` gets it, and `Static` has an example.
+    `Model.initial` gets it, and `Random` has an example.
     """
 
     rows: int

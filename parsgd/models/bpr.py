@@ -81,7 +81,7 @@ class BPR(Model):
     of `result.feature_names`. Each side ends with a row that stands for unseen ids.
 
     Example:
-        >>> pairs = [(user, 10 * (user % 5) + (user // 5 + k) % 10) for user in range(500) for k in range(9)]
+        >>> pairs = [(u, 10 * (u % 5) + (u // 5 + k) % 10) for u in range(500) for k in range(9)]
         >>> result = parsgd.run(parsgd.Problem(np.array(pairs), model=parsgd.BPR(factors=16)))
         >>> result.recommend(0, count=1)
         [9]

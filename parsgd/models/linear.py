@@ -45,7 +45,8 @@ class Linear(Model):
     `result.parameters` has the "weights" and the "intercept".
 
     Example:
-        >>> problem = parsgd.Problem([[0], [1], [2]], [1.0, 3, 5], "squared", l2=0, model=parsgd.Linear())
+        >>> X, y = [[0], [1], [2]], [1.0, 3, 5]
+        >>> problem = parsgd.Problem(X, y, "squared", l2=0, model=parsgd.Linear())
         >>> result = parsgd.run(problem)
         >>> result.weights.round(2).tolist(), round(float(result.intercept), 2)
         ([2.0], 1.0)

@@ -36,7 +36,8 @@ class MLP(Model):
 
     Example:
         >>> X = np.random.default_rng(0).normal(size=(2_000, 2))
-        >>> problem = parsgd.Problem(X, X[:, 0] * X[:, 1] > 0, model=parsgd.MLP(hidden=16), holdout=0.2)
+        >>> y = X[:, 0] * X[:, 1] > 0
+        >>> problem = parsgd.Problem(X, y, model=parsgd.MLP(hidden=16), holdout=0.2)
         >>> parsgd.run(problem).test_accuracy > 0.95
         True
     """

@@ -16,7 +16,7 @@ def check_gradient(problem: Problem, tolerance: float = 1e-4, seed: int = 0) -> 
     float64. A `BatchModel` is tested on one batch, and must compute in the precision of its `w`.
 
     Example:
-        >>> problem = parsgd.Problem(*parsgd.make_dense(200, 8), loss="squared", model=parsgd.MLP(4))
+        >>> problem = parsgd.Problem(*parsgd.make_dense(200, 8), "squared", model=parsgd.MLP(4))
         >>> parsgd.check_gradient(problem) < 1e-4
         True
     """

@@ -42,7 +42,7 @@ class Gradient(np.ndarray):
         ...             kept_back[:] = whole - gradient.values
         ...             worker.apply(await worker.sum(gradient))
         >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
-        >>> parsgd.run(problem, LargerHalf(), workers=4, epochs=20, backend=parsgd.Simulator()).objective
+        >>> parsgd.run(problem, LargerHalf(), 4, epochs=20, backend=parsgd.Simulator()).objective
         0.48
     """
 

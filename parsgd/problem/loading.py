@@ -122,9 +122,9 @@ def load(
     decimal mark hold unless the later file plainly has others.
 
     Example:
-        >>> import os
-        >>> with open("homes.csv", "w") as file:
-        ...     print("size;town;price", "1,5;Ely;10", "2,5;Rye;21", "4;Rye;33", sep=os.linesep, file=file)
+        >>> import pandas as pd
+        >>> homes = {"size": [1.5, 2.5, 4], "town": ["Ely", "Rye", "Rye"], "price": [10, 21, 33]}
+        >>> pd.DataFrame(homes).to_csv("homes.csv", sep=";", decimal=",", index=False)
         >>> parsgd.load("homes.csv", target="price").feature_names
         ['size', 'town=Ely', 'town=Rye']
     """

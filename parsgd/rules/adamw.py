@@ -13,7 +13,8 @@ class AdamW(Adam):
 
     Example:
         >>> problem = parsgd.Problem(*parsgd.make_dense(2_000, 8), loss="squared")
-        >>> parsgd.run(problem, parsgd.Sequential(rule=parsgd.AdamW(weight_decay=0.1)), epochs=5).objective
+        >>> strategy = parsgd.Sequential(rule=parsgd.AdamW(weight_decay=0.1))
+        >>> parsgd.run(problem, strategy, epochs=5).objective
         0.48
 
     Loshchilov and Hutter (2019).

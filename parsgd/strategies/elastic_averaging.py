@@ -18,7 +18,8 @@ class ElasticAveraging(RoundStrategy):
 
     Example:
         >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
-        >>> parsgd.run(problem, parsgd.ElasticAveraging(20), 4, 5, backend=parsgd.Simulator()).objective
+        >>> strategy = parsgd.ElasticAveraging(20)
+        >>> parsgd.run(problem, strategy, 4, 5, backend=parsgd.Simulator()).objective
         0.43
 
     Zhang, Choromanska and LeCun (2015).

@@ -31,7 +31,8 @@ class FedBuff(RoundStrategy):
     Example:
         >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
         >>> backend = parsgd.Simulator("exponential")
-        >>> parsgd.run(problem, parsgd.FedBuff(buffer=4), workers=16, epochs=20, backend=backend).objective
+        >>> strategy = parsgd.FedBuff(buffer=4)
+        >>> parsgd.run(problem, strategy, workers=16, epochs=20, backend=backend).objective
         0.41
 
     Nguyen et al. (2022).

@@ -69,7 +69,7 @@ class Federated(RoundStrategy):
     Example:
         >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
         >>> strategy = parsgd.Federated(clients=5, local_steps=20, dropout=0.1)
-        >>> parsgd.run(problem, strategy, workers=20, epochs=10, backend=parsgd.Simulator()).objective
+        >>> parsgd.run(problem, strategy, 20, epochs=10, backend=parsgd.Simulator()).objective
         0.41
 
     McMahan et al. (2017); Li et al. (2020); Reddi et al. (2021).

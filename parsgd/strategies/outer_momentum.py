@@ -38,7 +38,8 @@ class OuterMomentum(RoundStrategy):
 
     Example:
         >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
-        >>> parsgd.run(problem, parsgd.OuterMomentum(100, momentum=0.5), workers=2, epochs=5).objective
+        >>> strategy = parsgd.OuterMomentum(100, momentum=0.5)
+        >>> parsgd.run(problem, strategy, workers=2, epochs=5).objective
         0.40
     """
 

@@ -25,7 +25,8 @@ class ParameterServer(RoundStrategy):
 
     Example:
         >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
-        >>> parsgd.run(problem, parsgd.ParameterServer(bound=2), 4, 20, backend=parsgd.Simulator()).objective
+        >>> strategy = parsgd.ParameterServer(bound=2)
+        >>> parsgd.run(problem, strategy, 4, 20, backend=parsgd.Simulator()).objective
         0.52
     """
 

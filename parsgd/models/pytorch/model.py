@@ -102,8 +102,8 @@ class Torch(BatchModel):
         >>> from torch import nn
         >>> X = np.random.default_rng(0).normal(size=(2_000, 1, 8, 8))  # rows keep their shape
         >>> net = nn.Sequential(nn.Conv2d(1, 4, 3), nn.Flatten(), nn.Linear(144, 3))
-        >>> model = parsgd.Torch(net)
-        >>> problem = parsgd.Problem(X, X[:, 0, 0, :3].argmax(1), "softmax", model=model, holdout=0.2)
+        >>> y = X[:, 0, 0, :3].argmax(1)
+        >>> problem = parsgd.Problem(X, y, "softmax", model=parsgd.Torch(net), holdout=0.2)
         >>> parsgd.run(problem, parsgd.Sequential(batch_size=32), epochs=10).test_accuracy > 0.8
         True
     """

@@ -48,7 +48,8 @@ class CurvatureMerge(RoundStrategy):
 
     Example:
         >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
-        >>> parsgd.run(problem, parsgd.CurvatureMerge(), 32, 5, backend=parsgd.Simulator()).objective
+        >>> strategy = parsgd.CurvatureMerge()
+        >>> parsgd.run(problem, strategy, 32, 5, backend=parsgd.Simulator()).objective
         0.40
     """
 

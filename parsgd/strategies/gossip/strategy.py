@@ -51,7 +51,8 @@ class Gossip(RoundStrategy):
 
     Example:
         >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
-        >>> result = parsgd.run(problem, parsgd.Gossip("ring", 10), 8, 5, backend=parsgd.Simulator())
+        >>> strategy = parsgd.Gossip("ring", 10)
+        >>> result = parsgd.run(problem, strategy, 8, 5, backend=parsgd.Simulator())
         >>> result.settings["spectral_gap"]
         0.20
 
