@@ -23,8 +23,8 @@ def study(setup: Setup) -> Answer:
         conclusion = f"Not always: {listing(sorted(set(missed)))} missed a target with some seed."
     else:
         conclusion = (
-            f"Yes. On {setup.cores} cores every strategy reaches both targets. Its progress per "
-            f"row is {_span(linear)} times Sequential's for the classifier, and "
+            f"Yes: on {setup.cores} cores, all {len(linear)} strategies reach both targets. Their "
+            f"progress per row is {_span(linear)} times Sequential's for the classifier, and "
             f"{_span(words)} times for word vectors."
         )
     cells = [
@@ -42,8 +42,9 @@ def study(setup: Setup) -> Answer:
         "Progress is the rows that Sequential needs to reach the target, over the rows that this "
         f"strategy needs. The classifier's target is a gap of {race.TARGET_GAP}, and each strategy "
         "has its tuned learning rate. The target of the word vectors is the loss that Sequential "
-        f"has after half of its epoch, and the learning rates are {steps}. The staleness is the "
-        "mean for word vectors. This timeline shows where it comes from:"
+        f"has after half of its epoch, and the learning rates are {steps}; a loss is no measure of "
+        "the vectors' quality. Few cores make little staleness, so a later answer simulates many. "
+        "The table has the mean staleness for word vectors, and this timeline shows its cause:"
     )
     picture = "![An update of Hogwild, and the writes that overtake it](staleness.png)"
     evidence = "\n\n".join([table(headings, cells), note, picture])

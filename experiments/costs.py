@@ -5,7 +5,7 @@ from typing import Any
 import parsgd
 from experiments import race
 from experiments.common import Answer, Setup
-from experiments.display import draw_ratios, figure, ratio, table
+from experiments.display import draw_ratios, figure, listing, ratio, table
 from experiments.race import CLASSIFIER, WORD_VECTORS
 
 IN_WORDS = {
@@ -20,6 +20,15 @@ def _lost(row: Any) -> str:
     return f"{1 - row['computing']:.0%}"
 
 
+def _verdict(model: str, rows: dict[str, Any]) -> str:
+    faster = [name for name in IN_WORDS if rows[name]["throughput_speedup"] > 1]
+    rates = [f"{ratio(rows[name])} for {name}" for name in IN_WORDS]
+    return (
+        f"For the {model}, {listing(faster)} can beat one core: the throughput over Sequential's "
+        f"is {listing(rates)}."
+    )
+
+
 def study(setup: Setup) -> Answer:
     results = race.results_of(setup)
     rows = {model: race.parallel_rows(found) for model, found in results.items()}
@@ -31,17 +40,7 @@ def study(setup: Setup) -> Answer:
             ax.set_title(model.capitalize(), fontsize=9, loc="left")
             ax.set(xlabel="throughput over Sequential's", xlim=(0, 1.1 * setup.cores))
 
-    def rates(model: str) -> str:
-        own = {name: f"{row['throughput_speedup']:.2f}×" for name, row in rows[model].items()}
-        return (
-            f"{own['Hogwild']} with no lock, {own['Locked']} with a lock, {own['Synchronous']} "
-            f"with merges, and {own['Master']} with a master"
-        )
-
-    conclusion = (
-        f"For word vectors, the throughput of {setup.cores} cores over one is "
-        f"{rates(WORD_VECTORS)}. For the classifier it is {rates(CLASSIFIER)}."
-    )
+    conclusion = " ".join(_verdict(model, rows[model]) for model in (WORD_VECTORS, CLASSIFIER))
     headings = ["Strategy", "Workers"]
     for model in WORD_VECTORS, CLASSIFIER:
         headings += [f"Throughput, {model}", "Waiting and merging"]

@@ -42,6 +42,7 @@ def study(setup: Setup) -> Answer:
     headings = "Local steps", *(f"Gap with {words}" for words in SHARDS.values())
     note = (
         f"There are {WORKERS} workers, so the longest period is about one merge in an epoch. Real "
-        "processes would give the same weights as the simulator, whose clock is not used here."
+        "processes would give the same weights as the simulator, whose clock is not used here. "
+        "Gaps whose intervals overlap cannot be told apart."
     )
     return Answer(conclusion, f"{table(headings, cells)}\n\n{note}", "drift.png")

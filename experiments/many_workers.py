@@ -55,13 +55,17 @@ def study(setup: Setup) -> Answer:
     ]
     reached.sort(key=lambda name: -rows[name]["speedup"])
     speedups = [f"{rows[name]['speedup']:.2f}× for {name}" for name in reached]
-    conclusion = f"On {CORES} cores, the speed-up to a gap of {TARGET_GAP} is {listing(speedups)}."
+    conclusion = (
+        f"On {CORES} simulated cores, the classifier's speed-up to a gap of {TARGET_GAP} is "
+        f"{listing(speedups)}."
+    )
     for name in sorted(rows.keys() - reached):
-        conclusion += f" {name} ends at a gap of {rows[name]['gap']:.2g}."
+        conclusion += f" {name} ends its {EPOCHS} epochs at {rows[name]['gap']:.2g}."
     cells = [(name, *(ratio(row, column) for column in COLUMNS)) for name, row in rows.items()]
     note = (
         f"Each strategy has its tuned learning rate, and up to {EPOCHS} epochs. The master has one "
-        f"of the cores of the simulated {MACHINE}. The intervals cover only the seeds."
+        f"of the cores of the simulated {MACHINE}. Times are interpolated between the ends of "
+        "epochs. The intervals cover only the seeds, and not the simulator's own error."
     )
     evidence = table(("Strategy", *COLUMNS.values()), cells)
     return Answer(conclusion, f"{evidence}\n\n{note}", "simulated.png")

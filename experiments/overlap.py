@@ -1,4 +1,4 @@
-"""When does going without a lock pay?"""
+"""What do common features cost workers that share one vector?"""
 
 import parsgd
 from experiments.common import Answer, Setup
@@ -40,10 +40,10 @@ def study(setup: Setup) -> Answer:
     }
     shares = [f"{100 * delta:.2g}%" for delta in deltas]
     conclusion = (
-        f"Where no feature is in over {shares[0]} of the rows, Hogwild has {rates['Hogwild'][0]} "
-        f"Sequential's throughput, and a lock {rates['Locked'][0]}. Where one is in {shares[-1]}, "
-        f"they have {rates['Hogwild'][-1]} and {rates['Locked'][-1]}, and private copies of the "
-        f"common weights have {rates['BufferedHogwild'][-1]}."
+        f"On generated rows whose commonest feature is in {shares[0]} of them, Hogwild has "
+        f"{rates['Hogwild'][0]} Sequential's throughput. With one in {shares[-1]}, it has "
+        f"{rates['Hogwild'][-1]}, and BufferedHogwild, with its private copies of the common "
+        f"weights, has {rates['BufferedHogwild'][-1]}."
     )
     cells = [(share, *map(ratio, rows)) for share, rows in zip(shares, found, strict=True)]
     return Answer(

@@ -35,4 +35,9 @@ def study(setup: Setup) -> Answer:
     conclusion = f"Eight passes leave a gap of {listing(gaps)}."
     cell = "{gap:.1e} [{gap_low:.1e}, {gap_high:.1e}]".format_map
     cells = [(name, f"`{METHODS[name]!r}`", cell(row)) for name, row in rows.items()]
-    return Answer(conclusion, table(("Method", "Strategy", "Gap"), cells), "passes.png")
+    note = (
+        f"The learning rates are tuned to reach a gap of {options['target_gap']} soon, and not for "
+        "the last gap. Gaps whose intervals overlap cannot be told apart."
+    )
+    evidence = table(("Method", "Strategy", "Gap"), cells)
+    return Answer(conclusion, f"{evidence}\n\n{note}", "passes.png")

@@ -1,4 +1,4 @@
-"""How does the cost of merging change with the period?"""
+"""What does the period of merging do to the throughput?"""
 
 from experiments.common import Answer, Setup
 from experiments.display import describe, figure, pick, ratio, table
@@ -21,9 +21,9 @@ def study(setup: Setup) -> Answer:
     lost = [f"{1 - row['computing']:.0%}" for row in rows]
     rates = [f"{row['throughput_speedup']:.2f}×" for row in rows]
     conclusion = (
-        f"Merging every {PERIODS[0]} steps takes {lost[0]} of the workers' time, and leaves "
-        f"{rates[0]} Sequential's throughput. Merging every {PERIODS[-1]:,} takes {lost[-1]}, and "
-        f"leaves {rates[-1]}."
+        f"With a merge every {PERIODS[0]} steps, merging and waiting take {lost[0]} of the time, "
+        f"and the throughput is {rates[0]} Sequential's. With one every {PERIODS[-1]:,} steps they "
+        f"take {lost[-1]}, and it is {rates[-1]}."
     )
     cells = zip((f"{period:,}" for period in PERIODS), lost, map(ratio, rows), strict=True)
     evidence = table(("Local steps", "Merging and waiting", "Throughput"), cells)

@@ -39,7 +39,7 @@ class CompileError(ValueError):
         ...         return score - target
         >>> parsgd.run(parsgd.Problem(*parsgd.make_dense(200, 8), loss=Wordy()))
         Traceback (most recent call last):
-        parsgd.errors.CompileError: <doctest>, line 6 does not compile: the name `target` ...
+        parsgd.errors.CompileError: ... does not compile: the name `target` is not defined
     """
 
 

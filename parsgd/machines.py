@@ -14,8 +14,9 @@ from RRZE-HPC/kerncraft, both on GitHub.
     graviton3        64                    46                   22          215
 
 The bandwidths of the second to the fifth are those of near relatives: the E5-2695 v3, the Gold 6248
-and the EPYC 7452. Those of the last are assumed. They differ only in what their cores share: a row
-takes the simulator's default time on all of them, and a message between two processes takes 20 µs.
+and the EPYC 7452. Those of the last are assumed. The machines differ only in what their cores
+share: a row takes the simulator's default time on all of them, and a message between two processes
+takes 20 µs.
 
 A cache line moves at the mean latency between two workers. Each worker has an equal share of its
 memory's bandwidth, and never gets its rows faster than that, even if they would fit in a cache. A

@@ -56,8 +56,8 @@ class Bench:
     def arrays(self, name: str) -> tuple[Any, Any]:
         if name in GENERATED:
             return GENERATED[name]()
-        if name == "imdb":
-            return reviews.load(RESULTS / "data", longest=2, fewest=1)
+        if name == "imdb" and (found := reviews.load(RESULTS / "data", longest=2, fewest=1)):
+            return found
         X, y = load_svmlight_file(self.path(name), dtype=np.float32)
         X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
         return X, y if name == "dna" else np.where(y == y.max(), 1, -1).astype(np.float32)

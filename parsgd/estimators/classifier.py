@@ -46,9 +46,8 @@ class ParallelSGDClassifier(ClassifierMixin, IncrementalSGD):
 
     The optimiser, as in `Sequential(rule=Adam())`, keeps its state from batch to batch, also in a
     pickled estimator. It starts afresh after `fit`, or if you set a rule of another class, with
-    steps that allow for the rows so far.
+    steps that allow for the rows so far. This is what happens to that state:
 
-    - Case: The rule's state. |---|---|
     - Adagrad, Adam, Momentum or your own rule: Its slots and `state.updates()` go on.
     - The scales change between batches: Each slot is converted by the power of the gradient that it
       holds, which parsgd measures. Rotated columns share the mean of a slot that has no sign, such
@@ -58,8 +57,6 @@ class ParallelSGDClassifier(ClassifierMixin, IncrementalSGD):
     - SAGA or SVRG: It starts afresh in each batch, because it belongs to rows that do not come
       back. SVRG takes one more pass for its snapshot.
     - A strategy's own state, such as that of a `server_rule`: It starts afresh in each batch.
-
-    So does a strategy's own state, such as that of a `server_rule`.
 
     Example:
         >>> from parsgd.estimators import ParallelSGDClassifier

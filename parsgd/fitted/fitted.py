@@ -62,17 +62,14 @@ class Fitted:
         `predict` gives one answer for each row, in the file's order, or refuses the file with the
         line and the cause. It skips only a header, a title above a header, and blank lines.
 
-        - a row without a target: It is answered.
-        - a row of empty cells: It is answered as if every value were missing. Ratings and matrices
-          need every value, and refuse it.
-        - a blank line in a table of one column: It is a row with an empty cell, unless only blank
-          lines follow.
-        - a row of totals, or a title without a header: It is data, so a word where a number belongs
-          is an error.
-        - a row of units below the header, or a repeated header: It is refused.
-        - a first row `0,1,2,…` that training did not have as its header: It is a header above a
-          column of fractions or words, and is otherwise refused as ambiguous.
-        - a LIBSVM row with a label and no features: It is answered.
+        - It answers a row without a target, and a LIBSVM row with no features.
+        - It answers a row of empty cells as if every value were missing, except for ratings and
+          matrices, which need every value. In a table of one column, a blank line is such a row,
+          unless only blank lines follow.
+        - A row of totals, or a title without a header, is data, so a word in it is an error where
+          a number belongs. A row of units, or a repeated header, is refused.
+        - A first row `0,1,2,…` that training did not have as its header is a header above a column
+          of fractions or words, and is otherwise refused as ambiguous.
 
         A prediction reads only the weights that its rows use, and works in blocks of rows.
         """

@@ -20,8 +20,8 @@ class Random(NamedTuple):
     They depend only on the run's seed and the visit's position, and so need no state.
 
     A model's `draw` gets it, and leaves its choices in the scratch. The objective of such a model
-    is its mean loss on a fixed sample of the rows, each with fixed choices. This one learns vectors
-    of words that follow one another, against one word that is drawn uniformly.
+    is its mean loss on a fixed sample of the rows, each with fixed choices. The example learns
+    vectors of words that follow one another, against one word that is drawn uniformly.
 
     Example:
         >>> from parsgd import vectors

@@ -73,15 +73,8 @@ class Results:
         >>> problem = parsgd.Problem(*parsgd.make_sparse(4_000, 200), loss="logistic")
         >>> strategies = [parsgd.Sequential(), parsgd.Synchronous(100)]
         >>> results = parsgd.compare(problem, strategies, 4, backend=parsgd.Simulator())
-        >>> print(results.to_markdown(columns=["strategy", "workers"]), end="")
-        | strategy | workers |
-        | --- | --- |
-        | Sequential() | 1 |
-        | Synchronous(local_steps=100) | 4 |
-
-        all runs are simulated
-
-        medians of 5 seeds, with 90% intervals
+        >>> results.table()["workers"].tolist()
+        [1, 4]
         >>> len(parsgd.Results.load(results.save("study")))
         10
     """

@@ -26,8 +26,8 @@ class Gradient(np.ndarray):
     `apply` divides every entry by `gradient.count`, which is usually the number of rows, passes it
     to the rule, and adds the penalty for the weights that those rows hold. If you have changed the
     values after a collective, every weight gets its mean share of the penalty instead, so that all
-    workers make the same update. This strategy sends only the larger half of each gradient, and
-    keeps the rest for later.
+    workers make the same update. The example sends only the larger half of each gradient, and keeps
+    the rest for later.
 
     Example:
         >>> class LargerHalf(parsgd.RoundStrategy):

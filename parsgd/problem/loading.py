@@ -115,11 +115,11 @@ def load(
     header, a repeated header, a row of bare separators, and a last row of totals. Only blank lines
     are skipped without one. An unnamed first column of distinct values is taken for row names.
 
-    A later file, for `test=` or `predict`, is read as the training file was, also by a saved model.
-    Columns keep their types. A category that training never saw counts as empty, with a note.
-    Columns are matched by name if both files have a header, and otherwise by position. Columns that
-    were left out may be absent, and further ones are not read. The training file's separator and
-    decimal mark hold unless the later file plainly has others.
+    In a later file, columns keep their types, also for a saved model. A category that training
+    never saw counts as empty, with a note. Columns are matched by name if both files have a header,
+    and otherwise by position. Columns that were left out may be absent, and further ones are not
+    read. The training file's separator and decimal mark hold unless the later file plainly has
+    others.
 
     Example:
         >>> import pandas as pd

@@ -87,9 +87,9 @@ class Rule(Part):
 
     A rule is an optimiser. It keeps `slots` numbers for each weight, wherever the weights that it
     updates are kept: shared under `Hogwild`, at a server if there is one, and private to each
-    worker under `Synchronous`. Before a run, it tries a few updates in plain Python, and refuses a
-    rule that uses more `slots` than it declares. A branch that these updates do not reach goes
-    unchecked.
+    worker under `Synchronous`. Before a run, parsgd tries a few updates in plain Python, and
+    refuses a rule that uses more `slots` than it declares. A branch that these updates do not reach
+    goes unchecked.
 
     A compiled model's penalty is applied after the rule. The factor multiplies its step too, so it
     does not move the optimum, and it is bounded by the penalty's own pull where gradients have been

@@ -86,10 +86,10 @@ def run(
     weights. A stage that makes the model worse is taken back, and a warning says if over 1% of a
     constant model's loss is left. `result.settings` has `stages` and `finished_by`.
 
-    Measuring needs a model whose scores are linear in its weights, as those of the linear and
-    softmax models are, and perhaps your own. Networks, factorisations and embeddings make only the
-    first stage. So does a strategy that merges only once, has a known limit, or has a rule with
-    `clip`. A study, a model in Python, and a run with `gradient_cost`, `straggler` or
+    Measuring what is left needs a model whose scores are linear in its weights, as those of the
+    linear and softmax models are, and perhaps your own. Networks, factorisations and embeddings
+    make only the first stage. So does a strategy that merges only once, has a known limit, or has a
+    rule with `clip`. A study, a model in Python, and a run with `gradient_cost`, `straggler` or
     `average_from` make 20 epochs.
 
     Status. A run has "finished" when its budget ran out or a callback stopped it, and has
@@ -98,11 +98,12 @@ def run(
     measures whether it has only stalled. From epoch 200 on, the default checkpoints and those tests
     come after each further 1% of the epochs.
 
-    Order. Runs of 16 rows spare the wait for scattered rows, but neighbours must be unrelated. So
-    if they are more alike than chance allows, the rows are first copied in a shuffled order. "auto"
-    takes runs where X has more than 32 MB, updates are of single rows, and the shards are random.
-    It makes no copy if memory is short, or if your own compiled code may rely on the rows' numbers.
-    A model, a rule or an `Access` says that it does not with `uses_row_numbers = False`.
+    Order. `sampling="runs"` visits 16 neighbouring rows at a time. That spares the wait for
+    scattered rows, but neighbours must be unrelated. So if they are more alike than chance allows,
+    the rows are first copied in a shuffled order. "auto" takes runs where X has more than 32 MB,
+    updates are of single rows, and the shards are random. It makes no copy if memory is short, or
+    if your own compiled code may rely on the rows' numbers. A model, a rule or an `Access` says
+    that it does not with `uses_row_numbers = False`.
 
     Penalty. Shrinking every weight at every step would make sparse updates dense. Plain SGD on
     single sparse rows of a linear model therefore keeps the L2 penalty as one scale on all weights,
@@ -112,7 +113,7 @@ def run(
 
     Warm starts. A `Result` as `initial` is converted for any other centre, scale or mean rating, so
     the run starts with the same predictions. Weights that are only kept are no part of the
-    objective, but count in the test figures.
+    objective, but count in the test figures. If the data or the model has changed:
 
     - A column, category, index or class is new: It starts at 0. A new id starts with random
       factors.
@@ -134,10 +135,11 @@ def run(
     the messages under way, the place in the schedule and in the order of the rows, and the history
     with its clock. So a run that repeats bit for bit also continues bit for bit, as every simulated
     run does. A folder of another problem, strategy, back end or option, or from before an edit to
-    your own code, is refused and stays as it is. Only `callback` and `progress` may differ, and
-    `max_seconds` if you gave `epochs`. A call that `max_seconds` ends is "finished" too, so compare
-    `result.samples` with the budget. A run stops at once, at the end of a round, or a few rows
-    later. Saving is off the clock, and `overheads` and the processor time leave out earlier calls.
+    your own code, is refused and stays as it is. So give `workers` if the machine may change. Only
+    `callback` and `progress` may differ, and `max_seconds` if you gave `epochs`. A call that
+    `max_seconds` ends is "finished" too, so compare `result.samples` with the budget. A run stops
+    at once, at the end of a round, or a few rows later. Saving is off the clock, and `overheads`
+    and the processor time leave out earlier calls.
 
     Signals. Once training has begun, Ctrl-C or SIGTERM makes `run` evaluate the model and return it
     as "interrupted". A second signal, at least 0.5 s later, stops the wait: Ctrl-C returns the last

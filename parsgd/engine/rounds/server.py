@@ -20,7 +20,7 @@ class Server(Peer):
     It has a worker's `weights`, `workers`, `plan`, `state` and `reported`. `samples` is the rows
     counted so far, and `updates` the calls of `apply`. A worker must wait for a message from the
     server before each piece of work. The rows are dealt afresh in each epoch, unless the user chose
-    the shards. This server takes one batch from each worker in turn.
+    the shards. The example's server takes one batch from each worker in turn.
 
     Example:
         >>> class RoundRobin(parsgd.RoundStrategy):

@@ -31,7 +31,7 @@ class RoundStrategy(Strategy):
     global, such as the generator behind `np.random.normal`, in a `local_loop`, or in a
     `BatchModel`. A compressor's state must be in the attributes of what its `start` returns.
 
-    This strategy can be resumed, and overlaps each mean with the next round.
+    The example can be resumed, and overlaps each mean with the next round.
 
     Example:
         >>> class OneRoundLate(parsgd.RoundStrategy):

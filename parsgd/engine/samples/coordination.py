@@ -25,7 +25,7 @@ _BYTES = LINE + 1  # among a ring's counters, on the line that only the server w
 class Counter(NamedTuple):
     """An integer that workers change atomically. It starts at 0.
 
-    `Counter.create(zeros, count)` makes several, and `at(i)` picks one. This strategy drops any
+    `Counter.create(zeros, count)` makes several, and `at(i)` picks one. The example drops any
     update that more than `limit` others have overtaken.
 
     Example:

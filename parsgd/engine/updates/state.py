@@ -45,8 +45,8 @@ class State(NamedTuple):
 
     `get(slot, j)` and `set(slot, j, value)` reach the rule's own numbers. The weights are those
     that the workers train, which the automatic step may have rescaled. `weight_as_read` needs
-    `remembers_weights = True`. This rule shortens the step of a weight that has moved since it was
-    read.
+    `remembers_weights = True`. The example shortens the step of a weight that has moved since it
+    was read.
 
     Example:
         >>> class Wary(parsgd.Rule):

@@ -40,18 +40,10 @@ def _layout(shapes: Mapping[str, Sequence[int]]) -> Layout:
 class Torch(BatchModel):
     """A PyTorch module that maps a batch of rows to their scores. It is copied, and never changed.
 
-    Training starts from the module's parameters. Those with `requires_grad` are views of the run's
-    vector, in the order of `module.parameters()`. With `penalize="weights"`, parameters of one
-    dimension, such as biases and the gains of norms, have no penalty; "all" is like PyTorch's plain
-    `weight_decay`.
-
-    Each worker has buffers of its own. Evaluation is in eval mode, with the mean of those,
-    except that the statistics of norms are found afresh from a fixed sample of the training rows.
-
-    Here the module maps a batch of rows to scores: one for each class with `loss="softmax"`, in the
-    sorted order of the labels, and otherwise one for each row. The problem's loss is applied to
-    those, so the module must not end in a softmax or a sigmoid. `l2` is 1e-4 by default,
-    `intercept` has no effect, and every checkpoint is a pass over all the rows.
+    It gives one score for each class with `loss="softmax"`, in the sorted order of the labels, and
+    otherwise one for each row. The problem's loss is applied to those, so the module must not end
+    in a softmax or a sigmoid. `l2` is 1e-4 by default, `intercept` has no effect, and every
+    checkpoint is a pass over all the rows.
 
     X may be an array or a tensor, and reaches the module in the problem's `dtype`. Integers stay
     integers if the module has an embedding; otherwise call `.long()`. Sparse rows are made dense, a
@@ -59,6 +51,8 @@ class Torch(BatchModel):
     `result.module()` takes the features as training saw them, so after `standardize=True` or a
     table's encoding, use `predict` for raw rows. A batch of over 4,096 rows is computed in parts,
     unless the module has a batch norm.
+
+    A module is treated in the same way here and in `Problem.from_torch`:
 
     - Your module: It is copied with its hooks when you hand it over, and never changed. Every run
       starts from its parameters.

@@ -20,10 +20,9 @@ class CurvatureMerge(RoundStrategy):
 
         w ← w + (I + A)⁻¹ (I + A/P) · Σ changes
 
-    makes the serial progress. A is kept as a diagonal and `rank` directions. The penalty, and the
-    mean gradient of `rule=SAGA()`, enter once in each round, at the merge.
-
-    SymSGD (Maleki, Musuvathi and Mytkowicz 2017) has the same aim.
+    makes the serial progress. The penalty, and the mean gradient of `rule=SAGA()`, enter once in
+    each round, at the merge. SymSGD (Maleki, Musuvathi and Mytkowicz 2017) has the same aim. In
+    detail:
 
     - A is kept as a diagonal and the `rank` steepest directions, which are found from 8,192 rows.
       With at most 512 features, all directions are kept. The workers share that work at the start

@@ -29,7 +29,7 @@ class Newton(RoundStrategy):
     Each worker adds up the gradient and the Hessian of its shard, and all take the same step, so
     neither their number nor their shards change the iterates. With few weights the Hessian is
     formed. With many, conjugate gradients solve for the step, and each product is a pass. Every
-    pass counts as an epoch. With no `epochs`, the run ends at the optimum.
+    pass counts as an epoch.
 
     It needs scores that are linear in the weights, and takes any convex loss and both penalties.
 
