@@ -106,8 +106,7 @@ class RowUnit(Unit):
 
 @inline
 def read_row(task: Any, row: Index, k: Index, step: Real, scratch: Array) -> None:
-    task.objective.score(task.w, row, scratch)
-    task.penalty.unscale(task.w, k, scratch)
+    task.penalty.score(task.objective, task.w, row, k, scratch)
     task.objective.differentiate(task.w, row, scratch, step * task.reach)
 
 

@@ -89,8 +89,9 @@ class PenaltyForm:
     def refresh(self, curve: Curve, rows: Index, position: Index) -> None:
         """The worker was held up, and the others have reached this position."""
 
-    def unscale(self, w: Array, k: Index, scratch: Array) -> None:
-        """The scratch has the scores of the stored vector for the k-th claimed row."""
+    def score(self, objective: Any, w: Array, row: Index, k: Index, scratch: Array) -> None:
+        """Put the scores of the k-th claimed row into the scratch."""
+        objective.score(w, row, scratch)
 
     def take_step(self, step: Real, scratch: Array) -> None:
         """In the simulator, an update is about to be written."""

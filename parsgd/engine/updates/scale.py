@@ -117,14 +117,10 @@ class ScalePenalty(_Divisors, PenaltyForm):
         for k in range(u64(self.divisors.size)):
             self.divisors[k] = self.state[DIVISOR]
 
-    def unscale(self, w: Array, k: Index, scratch: Array) -> None:
-        """Turn the scores of the stored vector into those of the weights."""
-        divisor, last = like(w, self.divisors[u64(k)]), u64(scratch.size - 1)
-        scale, scratch[last] = like(w, 1) / divisor, divisor
-        # The first score is apart from the loop, so that it can stay in a register.
-        scratch[0] = scale * scratch[0] + (like(w, 1) - scale) * w[0]
-        for output in range(u64(1), last):
-            scratch[output] = scale * scratch[output] + (like(w, 1) - scale) * w[output]
+    def score(self, objective: Any, w: Array, row: Index, k: Index, scratch: Array) -> None:
+        divisor = like(w, self.divisors[u64(k)])
+        scratch[u64(scratch.size - 1)] = divisor
+        objective.score_scaled(w, like(w, 1) / divisor, row, scratch)
 
     def for_update(self, scratch: Array) -> ScaledUpdate:
         return ScaledUpdate(scratch[-1])

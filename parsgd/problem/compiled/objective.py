@@ -35,6 +35,19 @@ class Objective(NamedTuple):
         self.model.forward(self.data, w, u64(i), scratch)
         scratch[0] = self.offset + self.unit * scratch[0]
 
+    def score_scaled(self, w: Array, scale: Real, i: Index, scratch: Array) -> None:
+        """For a linear model whose weights, but not its intercepts, are `scale` times `w`.
+
+        The intercepts are added last, so that a power of two in the scale changes no rounding.
+        """
+        data = self.data
+        without = Data(data.X, data.features, data.outputs, False, data.tables)
+        self.model.forward(without, w, u64(i), scratch)
+        # The first score is apart from the loop, so that it can stay in a register.
+        scratch[0] = self.offset + self.unit * (scale * scratch[0] + w[0])
+        for output in range(u64(1), u64(data.outputs)):
+            scratch[output] = scale * scratch[output] + w[output]
+
     def read(self, w: Array, i: Index, scratch: Array) -> None:
         """Leave row i's slopes in the scratch, outside training."""
         self.draw_fixed(i, scratch)
