@@ -136,7 +136,13 @@ class Results:
         return formats.html_list(self.findings()) + readable(self.study).to_html()
 
     def plot(self, kind: str = "convergence", ax: "Axes | None" = None, **options: Any) -> "Axes":
-        """Draw one of `parsgd.plots`, on `ax` or on a new figure."""
+        """Draw the function of `parsgd.plots` with this name, on `ax` or on a new figure.
+
+        Args:
+            kind: "convergence", "test_metric", "throughput", "speedup", "steps", "sweep" or
+                "heatmap"; and for a diagnosed study "staleness", "breakdown" or "timeline".
+            options: Those of that function, such as `x="epochs"` or `legend=False`.
+        """
         from parsgd.lab import plots
 
         return getattr(plots, one_of("plot", kind, PLOTS))(self, ax, **options)

@@ -5,6 +5,6 @@ TABLES = ("table.csv", "runs.csv", HISTORY, "summary.md")
 IMAGE_FORMATS = ("png", "svg", "pdf")
 FIGURES = (
     *("convergence-time", "convergence-samples", "convergence-bytes", "test-metric"),
-    *("throughput", "speedup", "speedup-time", "staleness", "breakdown", "steps"),
+    *("throughput", "speedup", "staleness", "breakdown", "steps"),
 )
 NAMES = (*TABLES, PAGE, *(f"{name}.{form}" for name in (CURVE, *FIGURES) for form in IMAGE_FORMATS))

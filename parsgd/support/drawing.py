@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAY_GROW = "parsgd"  # marks axes that are alone in a figure that parsgd has made
-_BESIDE_LEGEND = 5.5  # inches
+_BESIDE_LEGEND, _NARROW = 5.5, 4.5  # inches; a column of a paper is narrow
 LEGEND_BESIDE: dict[str, Any] = {
     "loc": "upper left",
     "bbox_to_anchor": (1.01, 1),
@@ -33,9 +33,17 @@ def axes_or_new(ax: "Axes | None", height: float = 4) -> "Axes":
 
 
 def make_room_for_legend(ax: "Axes") -> None:
-    """Let a figure of parsgd's own grow, so that a large legend does not squeeze its axes."""
+    """So that it does not squeeze the axes, a figure of parsgd's own grows.
+
+    On narrow axes of the user's, the legend goes inside.
+    """
     figure: Any = ax.figure
-    if ax.get_gid() == MAY_GROW and (legend := ax.get_legend()):
+    if not (legend := ax.get_legend()):
+        return
+    if ax.get_gid() == MAY_GROW:
         width, height = legend.get_window_extent().size / figure.dpi
         least = _BESIDE_LEGEND + width, height + 0.7
         figure.set_size_inches(*map(max, figure.get_size_inches(), least))
+    elif ax.get_window_extent().width / figure.dpi < _NARROW:
+        look: Any = {"fontsize": 6, "title_fontsize": 6, "alignment": "left", "edgecolor": "none"}
+        ax.legend(title=legend.get_title().get_text() or None, handlelength=3, **look)

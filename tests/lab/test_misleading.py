@@ -4,6 +4,7 @@ import math
 
 import pytest
 from helpers import problem
+from matplotlib.figure import Figure
 
 import parsgd
 from parsgd import Hogwild, Sequential, Simulator, Synchronous
@@ -66,3 +67,35 @@ def test_the_mark_of_a_missed_target_is_outside_the_scale(y):
     heights = [to_axes((2, x))[1] for x in values]
     assert crosses
     assert not any(min(heights) <= line.get_ydata()[0] <= max(heights) for line in crosses)
+
+
+@pytest.fixture(scope="module")
+def periods():
+    strategies = [parsgd.Sequential(), parsgd.Synchronous()]
+    options = {"local_steps": [5, 500], "backend": parsgd.Simulator(), "seeds": 2, "epochs": 6}
+    given = parsgd.Problem(*parsgd.make_sparse(4_000, 200), "logistic")
+    return parsgd.compare(given, strategies, 4, target_gap=0.05, shards="label", **options)
+
+
+def test_the_plot_of_the_speed_up_shows_the_tables_speed_up(periods):
+    assert "time to target" in periods.plot("speedup", Figure().subplots()).get_ylabel()
+
+
+def test_rows_keep_their_fields_if_those_columns_are_left_out(periods):
+    assert "Synchronous(local_steps=500)" in periods.to_markdown(columns=["strategy", "gap"])
+    assert "=500" not in periods.to_markdown(columns=["strategy", "local_steps", "gap"])
+
+
+def test_a_legend_leaves_room_in_a_column_of_a_paper(periods):
+    figure = Figure(figsize=(3.4, 2.6), layout="constrained")
+    ax = periods.plot(ax=figure.subplots())
+    figure.draw_without_rendering()
+    assert ax.get_position().width > 0.7
+    assert figure.bbox.contains(*ax.get_legend().get_window_extent().max)
+
+
+def test_a_table_says_that_its_study_gave_warnings(periods, monkeypatch):
+    monkeypatch.setitem(periods.study.record, "warnings", [])
+    assert "warnings" not in periods.to_latex()
+    monkeypatch.setitem(periods.study.record, "warnings", ["the machine was busy"])
+    assert "gave warnings" in periods.to_latex()

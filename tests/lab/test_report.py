@@ -63,7 +63,7 @@ def test_the_report_in_a_browser(study, tmp_path):
     page = study.report(tmp_path)[-1].as_uri()
     command = ["chromium", *flags, f"--user-data-dir={tmp_path}/profile", "--dump-dom", page]
     shown = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
-    assert shown.count("<img") == 14 and "<script" not in shown and "&lt;script&gt;" in shown
+    assert shown.count("<img") == 13 and "<script" not in shown and "&lt;script&gt;" in shown
 
 
 def test_latex_is_ascii_whatever_the_label(tmp_path):

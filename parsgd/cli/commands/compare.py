@@ -89,10 +89,15 @@ def compare(
     if "workers" not in options and not is_named and not isinstance(backend, parsgd.MPI):
         most = backend.default_workers(parsgd.Hogwild())
         # With one worker, every strategy would only repeat Sequential.
-        options["workers"] = sorted({most, *(2**k for k in range(1, int(math.log2(most)) + 1))})
+        counts = sorted({most, *(2**k for k in range(1, int(math.log2(most)) + 1))})
+        # With one count, each strategy fills the cores, so that a master has one of its own.
+        options["workers"] = counts if len(counts) > 1 else None
     written = *study_folder.SAVED, *study_folder.report_names("png")
     check_out(out, written, [data, problem_options.get("test")], backend)
-    results = parsgd.compare(load_problem(data, problem_options, backend), **options)
+    problem = load_problem(data, problem_options, backend)
+    if backend.is_reporter():
+        say("each strategy is compiled, tuned and timed, which can take some minutes")
+    results = parsgd.compare(problem, **options)
     if backend.is_reporter():
         try:
             _show(results, json)

@@ -36,8 +36,8 @@ def inspect(
         "entries": f"{found.entries:,} ({found.entries / found.rows:.1f} per row)",
         "feature scales": "smallest {:.3g}, median {:.3g}, largest {:.3g}".format(*scales),
         "Ω (omega)": f"{found.omega:,} features in the longest row",
-        "Δ (delta)": f"{found.delta:.4g} of the rows hold the commonest feature",
-        "ρ (rho)": f"{found.rho:.4g} of the rows overlap one row"
+        "Δ (delta)": f"{100 * found.delta:.4g}% of the rows hold the commonest feature",
+        "ρ (rho)": f"{100 * found.rho:.4g}% of the rows overlap one row"
         + (" (estimated)" if not found.rho_is_exact else ""),
     }
     print(aligned(lines))

@@ -72,7 +72,7 @@ def run(
         if out and (result.status == "diverged" or is_untrained):
             say(f"nothing is saved, so that {out} keeps any model that it holds")
         elif out:
-            save_safely(result.save, out)
+            say(f"model: {save_safely(result.save, out)}")
         if json:
             print_json(result.summary())
         else:

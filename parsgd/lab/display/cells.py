@@ -43,6 +43,8 @@ def readable(
         shown["status"] = "status", table.apply(_status, axis="columns")
     figures = _figure_columns(study)
     chosen = [*shown, *figures] if columns is None else _checked(columns, table)
+    if any(study.factors.is_of_strategy(name) for name in {*study.factors.shown} - {*chosen}):
+        shown["strategy"] = "strategy", table["strategy"]  # nothing else would tell the rows apart
     rows = [(row, study.is_timed_whole(k)) for k, row in table.iterrows()]
     for column in chosen:
         if column not in shown:
@@ -66,6 +68,8 @@ def readable(
         notes.append("all runs are simulated")
     if "status" not in chosen and (failed := int(table["failed"].sum())):
         notes.append(f"{failed} of the {table['runs'].sum()} runs failed, and count as the worst")
+    if study.record["warnings"]:
+        notes.append("this study gave warnings, which are among its findings")
     if (seeds := table["runs"].min()) > 1:
         where = "with" if intervals else "judged by their"
         notes.append(f"medians of {seeds} seeds, {where} {coverage(seeds)}% intervals")

@@ -22,7 +22,8 @@ _REMEDIES = {
 def findings(study: Study) -> list[str]:
     warnings = study.record["warnings"]
     if study.table.empty:
-        return ["No run has finished.", *warnings]
+        tuned = [f"{len(study.runs)} runs for tuning have."] if study.runs else []
+        return ["No timed run has finished.", *tuned, *warnings]
     sound = study.table[study.table["failed"] == 0]
     lines = [
         *_simulation(study),

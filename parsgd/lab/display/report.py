@@ -77,10 +77,8 @@ def _figures(study: Study) -> Iterator[tuple[str, str, Callable[[HasStudy, Axes]
     if table["workers"].nunique() > 1:
         yield "throughput", "Throughput against workers.", plots.throughput
         if "speedup" in table:
-            yield "speedup", "Throughput over Sequential's.", plots.speedup
-        if "speedup" in table and table["speedup"].notna().any():
-            in_time = partial(plots.speedup, by="time")
-            yield "speedup-time", "Speed-up in time to the target.", in_time
+            measure = "time to the target" if study.reference.has_target else "throughput"
+            yield "speedup", f"Speed-up over Sequential, in {measure}.", plots.speedup
     if "waiting" in table:
         yield "staleness", "Staleness, from a separate run with diagnostics.", plots.staleness
         yield "breakdown", "Where the time goes, from the same run.", plots.breakdown

@@ -188,9 +188,13 @@ def throughput(results: HasStudy, ax: Axes | None = None, legend: bool = True) -
 
 
 def speedup(
-    results: HasStudy, ax: Axes | None = None, by: str = "throughput", legend: bool = True
+    results: HasStudy, ax: Axes | None = None, by: str | None = None, legend: bool = True
 ) -> Axes:
-    """Plot the ideal and the real speed-up, in "throughput" or in "time" to the target."""
+    """Plot the ideal and the real speed-up, `by` "time" to the target or by "throughput".
+
+    It is by time if the study has a target.
+    """
+    by = by or ("time" if results.study.reference.has_target else "throughput")
     columns = {"throughput": "throughput_speedup", "time": "speedup"}
     table, y = results.study.table, columns[one_of("measure", by, tuple(columns))]
     if y not in table:
