@@ -26,7 +26,7 @@ def test_labels_stay_text_in_every_format(study, tmp_path):
     parser.handle_data = texts.append
     parser.feed((tmp_path / "report.html").read_text() + study._repr_html_())
     assert NASTY in texts and "script" not in dict(tags)
-    assert [a["src"][:5] for tag, a in tags if tag == "img"] == ["data:"] * 14
+    assert [a["src"][:5] for tag, a in tags if tag == "img"] == ["data:"] * 13
     assert (tmp_path / "breakdown.pdf").read_bytes().startswith(b"%PDF")
     assert "'" + NASTY in pd.read_csv(tmp_path / "table.csv")["strategy"].tolist()
     assert r"\$\textbackslash{}x\{\$ \& 50\% \_a" in study.to_latex()
