@@ -68,9 +68,8 @@ def figure(
         handles, labels = ax.get_legend_handles_labels()
         if legend := ax.get_legend():
             headings[legend.get_title().get_text()] = None
-            if not labels:  # a timeline's
-                handles = list(filter(None, legend.legend_handles))
-                labels = [text.get_text() for text in legend.get_texts()]
+            handles = list(filter(None, legend.legend_handles))
+            labels = [text.get_text() for text in legend.get_texts()]
             legend.remove()
         for label, handle in zip(labels, handles, strict=True):
             entries.setdefault(label, handle)
