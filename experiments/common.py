@@ -59,7 +59,7 @@ class Setup:
     def for_another_process(self) -> "Setup":
         """One with only the classifier, which is quick to send."""
         light = Setup(self.folder, self.full)
-        light.classifier = self.classifier
+        light.classifier, light.has_reviews = self.classifier, self.has_reviews
         return light
 
     @functools.cached_property
@@ -73,6 +73,11 @@ class Setup:
     @property
     def text_name(self) -> str:
         return "IMDB reviews" if self.has_reviews else "generated text"
+
+    @property
+    def target_gap(self) -> float:
+        """One that Sequential reaches within a few epochs; generated text is the harder."""
+        return 3e-3 if self.has_reviews else 3e-2
 
     @functools.cached_property
     def classifier(self) -> parsgd.Problem:

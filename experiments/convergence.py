@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pandas as pd
+
 import parsgd
 from experiments import race
 from experiments.common import Answer, Setup
@@ -14,19 +16,25 @@ def _span(rows: dict[str, Any]) -> str:
     return f"{min(progress):.2f} to {max(progress):.2f}"
 
 
+def conclude(results: dict[str, parsgd.Results], cores: int) -> str:
+    tables = pd.concat(each.table() for each in results.values())
+    missed = sorted(set(tables.query("reached < runs")["family"]))
+    if "Sequential" in missed:
+        return "These runs cannot tell: even Sequential missed a target with some seed."
+    if missed:
+        return f"Not always: {listing(missed)} missed a target with some seed."
+    linear, words = (race.parallel_rows(results[model]) for model in (CLASSIFIER, WORD_VECTORS))
+    return (
+        f"Yes: on {cores} cores, all {len(linear)} strategies reach both targets. Their progress "
+        f"per row is {_span(linear)} times Sequential's for the classifier, and {_span(words)} "
+        "times for word vectors."
+    )
+
+
 def study(setup: Setup) -> Answer:
     results = race.results_of(setup)
     linear, words = (race.parallel_rows(results[model]) for model in (CLASSIFIER, WORD_VECTORS))
     _draw(setup, results)
-    rows = [*linear.values(), *words.values()]
-    if missed := [row["family"] for row in rows if row["reached"] < row["runs"]]:
-        conclusion = f"Not always: {listing(sorted(set(missed)))} missed a target with some seed."
-    else:
-        conclusion = (
-            f"Yes: on {setup.cores} cores, all {len(linear)} strategies reach both targets. Their "
-            f"progress per row is {_span(linear)} times Sequential's for the classifier, and "
-            f"{_span(words)} times for word vectors."
-        )
     cells = [
         (
             name,
@@ -40,15 +48,16 @@ def study(setup: Setup) -> Answer:
     steps = "tuned" if setup.full else "automatic"
     note = (
         "Progress is the rows that Sequential needs to reach the target, over the rows that this "
-        f"strategy needs. The classifier's target is a gap of {race.TARGET_GAP}, and each strategy "
-        "has its tuned learning rate. The target of the word vectors is the loss that Sequential "
-        f"has after half of its epoch, and the learning rates are {steps}; a loss is no measure of "
-        "the vectors' quality. Few cores make little staleness, so a later answer simulates many. "
-        "The table has the mean staleness for word vectors, and this timeline shows its cause:"
+        f"strategy needs. The classifier's target is a gap of {setup.target_gap}, and each "
+        "strategy has its tuned learning rate. The target of the word vectors is the loss that "
+        f"Sequential has after half of its epoch, and the learning rates are {steps}; a loss is no "
+        "measure of the vectors' quality. Few cores make little staleness, so a later answer "
+        "simulates many. The table has the mean staleness for word vectors, and this timeline "
+        "shows its cause:"
     )
     picture = "![An update of Hogwild, and the writes that overtake it](staleness.png)"
     evidence = "\n\n".join([table(headings, cells), note, picture])
-    return Answer(conclusion, evidence, "convergence.png")
+    return Answer(conclude(results, setup.cores), evidence, "convergence.png")
 
 
 def _draw(setup: Setup, results: dict[str, parsgd.Results]) -> None:

@@ -25,6 +25,10 @@ def ratio(row: Any, column: str = "throughput_speedup") -> str:
     return f"{row[column]:.2f}× [{row[column + '_low']:.2f}, {row[column + '_high']:.2f}]"
 
 
+def gap(row: Any) -> str:
+    return f"{row['gap']:.1e} [{row['gap_low']:.1e}, {row['gap_high']:.1e}]"
+
+
 def listing(words: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]])) or "no strategy"
 

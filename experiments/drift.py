@@ -2,7 +2,7 @@
 
 import parsgd
 from experiments.common import Answer, Setup
-from experiments.display import describe, figure, table
+from experiments.display import describe, figure, gap, table
 
 WORKERS, EPOCHS, PERIODS = 8, 4, (32, 320, 3200)
 SHARDS = {"random": "random shards", "label": "one class on each worker"}
@@ -34,9 +34,8 @@ def study(setup: Setup) -> Answer:
         f"epochs goes from {first['random']:.1e} to {last['random']:.1e} on random shards, but "
         f"from {first['label']:.1e} to {last['label']:.1e} with one class on each worker."
     )
-    cell = "{gap:.1e} [{gap_low:.1e}, {gap_high:.1e}]".format_map
     cells = [
-        (f"{period:,}", *(cell(found.loc[shards, period]) for shards in SHARDS))
+        (f"{period:,}", *(gap(found.loc[shards, period]) for shards in SHARDS))
         for period in PERIODS
     ]
     headings = "Local steps", *(f"Gap with {words}" for words in SHARDS.values())

@@ -10,7 +10,7 @@ from parsgd import BufferedHogwild, Hogwild, Locked, Master, Sequential, Synchro
 
 STRATEGIES = Master(), Locked(), Hogwild(), BufferedHogwild(), Synchronous()
 MACHINE, CORES = "xeon-gold-6242", 32
-TARGET_GAP, EPOCHS = 3e-3, 6
+EPOCHS = 6
 COLUMNS = {
     "throughput_speedup": "Throughput",
     "progress_per_sample": "Progress per row",
@@ -26,7 +26,7 @@ def _simulate(setup: Setup, strategy: Any) -> tuple[Any, list[str]]:
         [Sequential(), strategy],
         workers=CORES - isinstance(strategy, Master),
         backend=parsgd.Simulator(machine=MACHINE),
-        target_gap=TARGET_GAP,
+        target_gap=setup.target_gap,
         epochs=EPOCHS,
         checkpoints=EPOCHS,
         spacing="linear",
@@ -56,8 +56,8 @@ def study(setup: Setup) -> Answer:
     reached.sort(key=lambda name: -rows[name]["speedup"])
     speedups = [f"{rows[name]['speedup']:.2f}× for {name}" for name in reached]
     conclusion = (
-        f"On {CORES} simulated cores, the classifier's speed-up to a gap of {TARGET_GAP} is "
-        f"{listing(speedups)}."
+        f"On {CORES} simulated cores, the classifier's speed-up to a gap of {setup.target_gap} "
+        f"is {listing(speedups)}."
     )
     for name in sorted(rows.keys() - reached):
         conclusion += f" {name} ends its {EPOCHS} epochs at {rows[name]['gap']:.2g}."

@@ -3,7 +3,7 @@
 from typing import Any
 
 from experiments.common import Answer, Setup
-from experiments.display import describe, figure, listing, pick, table
+from experiments.display import describe, figure, gap, listing, pick, table
 from parsgd import DualAscent, GradientDescent, Sequential, Simulator
 
 METHODS = {
@@ -33,8 +33,7 @@ def study(setup: Setup) -> Answer:
     rows = {name: pick(results, method) for name, method in METHODS.items()}
     gaps = [f"{row['gap']:.1e} with {name}" for name, row in rows.items()]
     conclusion = f"Eight passes leave a gap of {listing(gaps)}."
-    cell = "{gap:.1e} [{gap_low:.1e}, {gap_high:.1e}]".format_map
-    cells = [(name, f"`{METHODS[name]!r}`", cell(row)) for name, row in rows.items()]
+    cells = [(name, f"`{METHODS[name]!r}`", gap(row)) for name, row in rows.items()]
     note = (
         f"The learning rates are tuned to reach a gap of {options['target_gap']} soon, and not for "
         "the last gap. Gaps whose intervals overlap cannot be told apart."

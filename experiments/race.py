@@ -9,13 +9,13 @@ from parsgd import BufferedHogwild, Hogwild, Locked, Master, Sequential, Synchro
 STRATEGIES = Sequential(), Synchronous(), Master(), Locked(), Hogwild(), BufferedHogwild()
 NAMES = [type(strategy).__name__ for strategy in STRATEGIES]
 CLASSIFIER, WORD_VECTORS = "classifier", "word vectors"
-TARGET_GAP, EPOCHS = 3e-3, 4
+EPOCHS = 4
 
 
 def results_of(setup: Setup) -> dict[str, parsgd.Results]:
     """With no number of workers, each strategy fills the cores, and the master has one of them."""
     shared: dict[str, Any] = {"workers": None, "diagnose": True, "checkpoints": 8}
-    linear = shared | {"epochs": EPOCHS, "target_gap": TARGET_GAP, "min_seconds": 0.05}
+    linear = shared | {"epochs": EPOCHS, "target_gap": setup.target_gap, "min_seconds": 0.05}
     step = "tune" if setup.full else parsgd.schedules.Auto(horizon=False)
     words = shared | {"epochs": 1, "spacing": "linear", "step": step}
     return {

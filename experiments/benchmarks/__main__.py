@@ -25,6 +25,7 @@ from experiments.benchmarks import (
 )
 from experiments.benchmarks.harness import FILES, Bench
 from experiments.common import at_commit
+from experiments.display import table
 
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
 BENCHMARKS = {
@@ -86,12 +87,11 @@ def main() -> None:
             print(f"left out, as not found under --data: {', '.join(absent)}", file=sys.stderr)
         for name in given.names or BENCHMARKS:
             header, *rows = BENCHMARKS[name](bench)
-            lines = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)]
-            table = "\n".join([*lines, "", f"<sub>`{name}` on {machine}</sub>"])
-            print(table, end="\n\n", flush=True)
+            measured = f"{table(header, rows)}\n\n<sub>`{name}` on {machine}</sub>"
+            print(measured, end="\n\n", flush=True)
             before, rest = PAGE.read_text().split(f"<!-- {name} -->\n")
             after = re.sub(r"(?s).*?(?=<!-- end -->)", "", rest, count=1)
-            PAGE.write_text(f"{before}<!-- {name} -->\n{table}\n{after}")
+            PAGE.write_text(f"{before}<!-- {name} -->\n{measured}\n{after}")
 
 
 if __name__ == "__main__":
