@@ -203,6 +203,6 @@ def test_help_needs_no_numba():
 def test_a_worker_imports_little():
     script = """
 import sys, parsgd.backends.processes.worker, parsgd.strategies
-print({"pandas", "matplotlib", "rich", "sklearn", "scipy.sparse"} & set(sys.modules))
+print({"pandas", "matplotlib", "tqdm", "sklearn", "scipy.sparse"} & set(sys.modules))
 """
     assert python("-c", script).stdout == "set()\n"

@@ -120,8 +120,6 @@ def test_compare_sweeps_the_values_between_commas(command):
 @pytest.mark.parametrize("line", [f"run {COMMON}", "compare study.toml"])
 def test_the_progress_flags(line, command, monkeypatch):
     monkeypatch.setattr("parsgd.support.progress._QUIET_SECONDS", 0)
-    for variable, value in {"FORCE_COLOR": "1", "TERM": "xterm"}.items():
-        monkeypatch.setenv(variable, value)  # Rich draws only on what it takes for a terminal
     write_study()
     assert "%" in command(f"{line} --progress")[2] and "%" not in command(line)[2]
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)

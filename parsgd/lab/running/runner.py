@@ -84,7 +84,7 @@ class Runner:
     ) -> Record:
         """The record of one run, which is carried out only if the cache lacks it."""
         key = self.cache.key(problem, configuration, seed, role)
-        self._bar.show(min(1, self._done / self.planned), f"{role}: {configuration.label}")
+        self._bar.show(self._done / self.planned, f"{role}: {configuration.label}")
         if (record := self.runs.get(key) or self.cache.read_run(key)) is None:
             record = {
                 "key": key,
