@@ -17,5 +17,6 @@ results = parsgd.compare(
     epochs=10,
     backend=parsgd.Simulator(),
 )
-results.plot("heatmap", x="faults__workers", y="merge", value="gap")
+ax = results.plot("heatmap", x="faults__workers", y="merge", value="gap")
+ax.set_xlabel("lying workers")
 plt.savefig("lying_workers.png")
