@@ -5,7 +5,7 @@ import importlib.util
 import parsgd
 from experiments import fashion
 from experiments.common import RESULTS, Answer, Setup
-from experiments.display import figure, listing, ratio
+from experiments.display import figure, listing, ratio, table
 from parsgd import Hogwild, Locked, Master, Sequential, Synchronous
 
 STRATEGIES = Sequential(), Synchronous(), Master(), Locked(), Hogwild()
@@ -30,7 +30,8 @@ def study(setup: Setup) -> Answer | None:
     )
     options = {"batch_size": 64, "epochs": EPOCHS, "seeds": SEEDS, "step": "auto"}
     options |= {"checkpoints": EPOCHS, "spacing": "linear"}
-    real = setup.compare("network", problem, STRATEGIES, **options)
+    # With no number of workers, each strategy fills the cores, and the master has one of them.
+    real = setup.compare("network", problem, STRATEGIES, workers=None, **options)
     options |= {"workers": SIMULATED, "backend": parsgd.Simulator("exponential")}
     simulated = setup.compare("network-simulated", problem, STRATEGIES, **options)
     title = f"A convolutional network on {ROWS:,} images of Fashion-MNIST; medians of {SEEDS} seeds"
@@ -38,21 +39,20 @@ def study(setup: Setup) -> Answer | None:
         panels = (real, "seconds"), (real, "epochs"), (simulated, "epochs")
         for ax, (results, x) in zip(axes, panels, strict=True):
             parsgd.plots.convergence(results, ax, x=x, y="objective")
-            workers = f"{SIMULATED} simulated" if results is simulated else f"{setup.cores} real"
-            ax.set_title(f"{workers} workers", fontsize=10)
-            for line in ax.lines:  # one legend serves all three panels
-                name = line.get_label().partition("(")[0]
-                line.set_label("_" if name.startswith("†") else name)
-    heading = (
-        f"Throughput | Objective | Test accuracy | Objective, {SIMULATED} simulated | Accuracy"
-    )
-    lines, faster, behind = [f"| | {heading} |", "|---" * 6 + "|"], [], []
+            where = "simulated workers" if results is simulated else "real cores"
+            count = SIMULATED if results is simulated else setup.cores
+            ax.set_title(f"{count} {where}", fontsize=10)
+            ax.get_legend().remove()  # its numbers of workers would hold for one panel only
+            for line in ax.lines:
+                line.set_label(line.get_label().partition("(")[0])
+    headings = "Strategy", "Throughput", "Objective", "Test accuracy"
+    simulated_headings = f"Objective, {SIMULATED} simulated", "Accuracy"
+    cells, faster, behind = [], [], []
     tables = real.table(), simulated.table()
     for k, name in enumerate(type(strategy).__name__ for strategy in STRATEGIES):
-        rows = [table.iloc[k] for table in tables]
-        cells = [f"{row['objective']:.3f} | {row['test_accuracy']:.3f}" for row in rows]
-        speed, mark = ratio(rows[0]) if k else "1", ("†" if rows[0]["oversubscribed"] else "")
-        lines.append(f"| {name}{mark} | {speed} | {' | '.join(cells)} |")
+        rows = [each.iloc[k] for each in tables]
+        ends = [f"{row[column]:.3f}" for row in rows for column in ("objective", "test_accuracy")]
+        cells.append((name, ratio(rows[0]) if k else "1", *ends))
         faster += [name] if k and rows[0]["throughput_speedup_low"] > 1 else []
         behind += [name] if rows[1]["objective_low"] > tables[1].iloc[0]["objective_high"] else []
     conclusion = (
@@ -62,6 +62,7 @@ def study(setup: Setup) -> Answer | None:
     note = (
         f"There are {SEEDS} seeds. Every run has batches of 64, {EPOCHS} epochs and its automatic "
         "step, which is not tuned and allows for staleness by shrinking. "
-        f"† had more processes than cores. {fashion.CREDIT}"
+        f"The master has one of the real cores to itself. {fashion.CREDIT}"
     )
-    return Answer(conclusion, "\n".join([*lines, "", note]), "network.png")
+    evidence = table(headings + simulated_headings, cells)
+    return Answer(conclusion, f"{evidence}\n\n{note}", "network.png")

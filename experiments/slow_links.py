@@ -14,10 +14,10 @@ from parsgd import DiLoCo, Gossip, PowerSGD, Simulator, Synchronous
 
 COUNTS, SEEDS, BATCH, WINDOWS, LETTERS = (4, 8), 3, 4, 12_800, 1_000_000
 METHODS = {
-    "merging at every step": (Synchronous(1), "#0072B2"),
-    "DiLoCo": (DiLoCo(50), "#EE7733"),
-    "gossip": (Gossip("one-peer"), "#228833"),
-    "PowerSGD": (Synchronous(1, compress=PowerSGD(4)), "#AA3377"),
+    "merging at every step": (Synchronous(1), "#0072B2", "o-"),
+    "DiLoCo": (DiLoCo(50), "#EE7733", "s--"),
+    "gossip": (Gossip("one-peer"), "#228833", "^:"),
+    "PowerSGD": (Synchronous(1, compress=PowerSGD(4)), "#AA3377", "D-."),
 }
 FAST = {"latency": 1e-5, "bandwidth": 100e9 / 8}
 SLOW = {"latency": 1e-2, "bandwidth": 100e6 / 8}  # between the two sites
@@ -50,7 +50,7 @@ def _curves(setup: Setup, problem: parsgd.Problem, workers: int) -> dict[str, An
     options = {"workers": workers, "batch_size": BATCH, "rule": rule, "epochs": epochs}
     options |= {"step": parsgd.schedules.Warmup(3e-3, epochs / 20)}
     options |= {"checkpoints": 8, "spacing": "linear"}  # so that each ends a round of DiLoCo
-    strategies, histories = {name: method for name, (method, _) in METHODS.items()}, {}
+    strategies, histories = {name: method for name, (method, *_) in METHODS.items()}, {}
     for network, backend in _networks(workers).items():
         # The network changes no weight, and the seed changes no time.
         options |= {"backend": backend, "seeds": SEEDS if network == "slow" else 1}
@@ -90,8 +90,8 @@ def study(setup: Setup) -> Answer | None:
             costs = {x: {n: _costs(c, x, target) for n, c in curves.items()} for x in labels}
             for ax, (x, label) in zip(row, labels.items(), strict=True):
                 for name, curve in curves.items():
-                    colour, loss = METHODS[name][1], curve["loss"]
-                    ax.plot(curve[x], np.median(loss, 0), ".-", color=colour, label=name)
+                    (_, colour, style), loss = METHODS[name], curve["loss"]
+                    ax.plot(curve[x], np.median(loss, 0), style, color=colour, ms=4, label=name)
                     ax.fill_between(curve[x], loss.min(0), loss.max(0), color=colour, alpha=0.15)
                 ax.axhline(target, color="#777777", linewidth=0.7, linestyle=":", label="target")
                 ax.set(xlabel=label, ylabel=f"validation loss, {workers} workers")
