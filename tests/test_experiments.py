@@ -1,9 +1,10 @@
-"""The conclusions of `make experiments` follow from their tables."""
+"""The conclusions of `make experiments` and `make claims` follow from their measurements."""
 
 import pytest
 
 import parsgd
 from experiments import convergence, race, reviews
+from experiments.claims import verdicts
 from experiments.common import Setup
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::parsgd.ParsgdWarning")]
@@ -44,3 +45,14 @@ def test_one_worker_reaches_the_target_on_the_text_that_stands_in(monkeypatch, t
     options = {"seeds": setup.seeds, "epochs": race.EPOCHS, "target_gap": setup.target_gap}
     results = parsgd.compare(setup.classifier, [parsgd.Sequential()], **options)
     assert results.table()["reached"].item() == setup.seeds
+
+
+def test_each_claim_stands_under_its_verdict():
+    counts = [(3, 0), (5, 1), (4, 0)] + [(5, 0)] * (len(verdicts.CLAIMS) - 3)
+    page = verdicts.page([verdicts.Finding("a figure", *each) for each in counts], "")
+    opening, *sections = page.split("\n## ")
+    assert f"**{len(counts) - 2} of these {len(counts)} claims" in opening
+    expected = "Not replicated", "Inconclusive", "Replicated"
+    for claim, verdict, section in zip(verdicts.CLAIMS, expected, sections, strict=False):
+        assert section.startswith(verdict) and claim.statement in section
+    assert page.count("\n### ") == len(counts)

@@ -7,6 +7,7 @@ import numpy as np
 
 import parsgd
 from experiments.claims.common import (
+    LINES,
     MEASURED,
     RIVAL,
     THEORY,
@@ -33,11 +34,11 @@ def robust_merges(trial: Trial) -> Outcome:
     problem, fault = regression(trial.seed), None if trial.is_control else faults.SignFlip(3, 4)
     robust = merges.Median(), merges.TrimmedMean(3), merges.Krum(3), merges.GeometricMedian()
     ends = []
-    for merge in merges.Mean(), *robust, merges.CenteredClip():
+    for merge, line in zip([merges.Mean(), *robust, merges.CenteredClip()], LINES, strict=True):
         strategy = Synchronous(1, 16, merge)
         result = trial.run(problem, strategy, 12, 8, Quadratic(0.2), faults=fault, checkpoints=16)
         ends.append((found := gaps(problem, result))[-1])
-        trial.ax.semilogy(result.history["epochs"], found, label=repr(merge))
+        trial.ax.semilogy(result.history["epochs"], found, line, markersize=3, label=repr(merge))
     trial.ax.set(xlabel="epochs of 12 simulated workers", ylabel="relative gap", ylim=(None, 100))
     return max(ends[1:]) < TRAINED and ends[
         0

@@ -10,6 +10,7 @@ import numpy as np
 
 import parsgd
 from experiments.claims.common import (
+    LINES,
     MEASURED,
     NEW_SEEDS,
     RIVAL,
@@ -175,8 +176,9 @@ def gossip(trial: Trial) -> Outcome:
     results = {
         n: trial.run(problem, s, 32, 8, 4.0, **options) for n, s in (strategies | graphs).items()
     }
-    for name, result in results.items():
-        trial.ax.loglog(result.history["seconds"][1:], gaps(problem, result)[1:], label=name)
+    for (name, result), line in zip(results.items(), LINES, strict=False):
+        curve = result.history["seconds"][1:], gaps(problem, result)[1:]
+        trial.ax.loglog(*curve, line, markersize=4, markevery=3, label=name)
     trial.ax.set(xlabel="simulated seconds", ylabel="relative gap of the workers' mean")
     ring, merged = (
         _cost_to(TRAINED, problem, results[n], "seconds") for n in ("ring", "all-reduce")

@@ -179,7 +179,7 @@ def delay_adaptive(trial: Trial) -> Outcome:
         curves = np.array([gaps(problem, result) for result in runs])
         spikes.append(np.median(curves[:, 50:].max(1) / np.median(curves[:, 50:], 1)))
         samples, name = runs[0].history["samples"], type(rule).__name__
-        ax.semilogy(samples, np.median(curves, 0), label=name, color=look["color"], linewidth=1)
+        ax.semilogy(samples, np.median(curves, 0), label=name, markersize=4, markevery=10, **look)
     ax.set(xlabel="samples of 4 simulated workers", ylabel="relative gap")
     holds = curves[:, -1].max() < TRAINED and spikes[0] > 10 and spikes[1] < 3
     return holds, "{:,.0f} for SGD, {:.1f} adaptive".format(*spikes)

@@ -5,6 +5,7 @@ import sys
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
@@ -20,13 +21,11 @@ from experiments.claims import (  # noqa: F401  (they fill CLAIMS)
     slow_links,
     staleness,
 )
-from experiments.claims.common import CLAIMS, SEEDS, Trial
+from experiments.claims.common import CLAIMS, SEEDS, Claim, Trial
 from experiments.common import RESULTS, at_commit
 from experiments.display import figure
 
-INTRODUCTION = f"""# Claims from the literature, checked
-
-Written by `make claims`{at_commit()}. Each test stands in the code above its measurement.
+METHOD = f"""Each test stands in the code above its measurement.
 It runs with {len(SEEDS)} seeds that played no part in writing it, each of which draws new data
 unless the data is real. The same test then runs on a control, in which the effect must be absent.
 A comparison counts only if its better side really trained. A claim is replicated if it held with
@@ -37,19 +36,22 @@ Runs are [simulated](../../docs/simulator.md#how-far-to-trust-it) and repeatable
 one that says "real workers". A verdict holds for one
 small problem in `experiments/claims/`; it does not prove or refute the paper. The claims are
 paraphrased, and those of Levin and May, Stich, Chen, Ho, Douillard, Reddi, Nguyen, Lian, Nedić and
-Vogels are taken at second hand, as are FedAvg's weights and SVRG's period.
-
-| Claim | Source | Test | Measured | Held | Control | Effect in the control | Verdict |
-|---|---|---|---|---|---|---|---|"""
+Vogels are taken at second hand, as are FedAvg's weights and SVRG's period."""
 
 
-def verdict(held: int, in_control: int) -> str:
-    if held < len(SEEDS) - 1:
-        return "**not replicated**"
-    return "**inconclusive**" if in_control else "replicated"
+class Finding(NamedTuple):
+    measured: str  # with the first seed
+    held: int  # the seeds with which the claim held
+    in_control: int  # those with which the control showed the effect
+
+    @property
+    def verdict(self) -> str:
+        if self.held < len(SEEDS) - 1:
+            return "Not replicated"
+        return "Inconclusive" if self.in_control else "Replicated"
 
 
-def table_row(number: int) -> str:
+def check(number: int) -> Finding:
     """Check one claim, and draw its figure."""
     claim, began = CLAIMS[number], time.perf_counter()
     warnings.simplefilter("ignore", parsgd.ParsgdWarning)  # some runs are meant to diverge
@@ -61,12 +63,36 @@ def table_row(number: int) -> str:
         trials = (Trial(seed, is_control, Figure().subplots()) for seed in seeds)
         return sum(bool(claim.check(trial)[0]) for trial in trials)
 
-    counts = int(held) + count(claim.seeds[1:], False), count(claim.seeds, True)
-    shares = [f"{times} of {len(SEEDS)}" for times in counts]
-    seconds = time.perf_counter() - began
-    print(f"{claim.name}: {shares[0]}, control {shares[1]} ({seconds:.0f} s)", file=sys.stderr)
-    cells = [f"[{claim.statement}]({claim.name}.png)", claim.source, claim.test, measured]
-    return f"| {' | '.join([*cells, shares[0], claim.control, shares[1], verdict(*counts)])} |"
+    finding = Finding(measured, int(held) + count(claim.seeds[1:], False), count(claim.seeds, True))
+    print(f"{claim.name}: {finding.verdict} ({time.perf_counter() - began:.0f} s)", file=sys.stderr)
+    return finding
+
+
+def _section(claim: Claim, finding: Finding) -> str:
+    return (
+        f"### {claim.statement}\n\n"
+        f"![The first seed's measurement]({claim.name}.png)\n\n"
+        f"- **Source:** {claim.source}\n"
+        f"- **Test:** {claim.test} This held with {finding.held} of {len(SEEDS)} seeds.\n"
+        f"- **Measured:** {finding.measured}\n"
+        f"- **Control:** {claim.control} The effect showed with {finding.in_control} of "
+        f"{len(SEEDS)} seeds."
+    )
+
+
+def page(findings: list[Finding], commit: str) -> str:
+    """The claims under their verdicts, with the doubtful ones first."""
+    sections: dict[str, list[str]] = {"Not replicated": [], "Inconclusive": [], "Replicated": []}
+    for claim, finding in zip(CLAIMS, findings, strict=True):
+        sections[finding.verdict].append(_section(claim, finding))
+    parts = [
+        "# Claims from the literature, checked",
+        f"**{len(sections['Replicated'])} of these {len(CLAIMS)} claims are replicated.**",
+        f"Measured by `make claims`{commit}. {METHOD}",
+    ]
+    for verdict, own in sections.items():
+        parts += [f"## {verdict}", *own] if own else []
+    return "\n\n".join(parts) + "\n"
 
 
 def main() -> None:
@@ -74,7 +100,8 @@ def main() -> None:
     spawn = multiprocessing.get_context("spawn")
     simulated = [number for number, claim in enumerate(CLAIMS) if not claim.timed]
     with ProcessPoolExecutor(min(8, parsgd.usable_cores()), spawn) as pool:
-        rows = dict(zip(simulated, pool.map(table_row, simulated), strict=True))
-    lines = [rows.get(number) or table_row(number) for number in range(len(CLAIMS))]
-    (page := RESULTS / "claims" / "README.md").write_text("\n".join([INTRODUCTION, *lines, ""]))
-    print(page)
+        found = dict(zip(simulated, pool.map(check, simulated), strict=True))
+    findings = [found.get(number) or check(number) for number in range(len(CLAIMS))]
+    path = RESULTS / "claims" / "README.md"
+    path.write_text(page(findings, at_commit()))
+    print(path)
