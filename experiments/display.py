@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 
 import parsgd
 
+LINES = "o-", "s--", "^:", "D-.", "v-", "P--"  # formats that can be told apart also in grey
+
 
 def describe(problem: parsgd.Problem) -> str:
     return f"{problem.name}, {problem.rows:,} × {problem.features:,}"

@@ -9,15 +9,20 @@ import numpy as np
 import parsgd
 from experiments import reviews
 from experiments.common import RESULTS, Answer, Setup
-from experiments.display import figure, listing
+from experiments.display import LINES, figure, listing, table
 from parsgd import DiLoCo, Gossip, PowerSGD, Simulator, Synchronous
 
 COUNTS, SEEDS, BATCH, WINDOWS, LETTERS = (4, 8), 3, 4, 12_800, 1_000_000
 METHODS = {
-    "merging at every step": (Synchronous(1), "#0072B2", "o-"),
-    "DiLoCo": (DiLoCo(50), "#EE7733", "s--"),
-    "gossip": (Gossip("one-peer"), "#228833", "^:"),
-    "PowerSGD": (Synchronous(1, compress=PowerSGD(4)), "#AA3377", "D-."),
+    "merging at every step": Synchronous(1),
+    "DiLoCo": DiLoCo(50),
+    "gossip": Gossip("one-peer"),
+    "PowerSGD": Synchronous(1, compress=PowerSGD(4)),
+}
+COSTS = {
+    "bytes": "bytes sent",
+    "fast": "simulated seconds, fast network",
+    "slow": "simulated seconds, slow network",
 }
 FAST = {"latency": 1e-5, "bandwidth": 100e9 / 8}
 SLOW = {"latency": 1e-2, "bandwidth": 100e6 / 8}  # between the two sites
@@ -50,11 +55,11 @@ def _curves(setup: Setup, problem: parsgd.Problem, workers: int) -> dict[str, An
     options = {"workers": workers, "batch_size": BATCH, "rule": rule, "epochs": epochs}
     options |= {"step": parsgd.schedules.Warmup(3e-3, epochs / 20)}
     options |= {"checkpoints": 8, "spacing": "linear"}  # so that each ends a round of DiLoCo
-    strategies, histories = {name: method for name, (method, *_) in METHODS.items()}, {}
+    histories = {}
     for network, backend in _networks(workers).items():
         # The network changes no weight, and the seed changes no time.
         options |= {"backend": backend, "seeds": SEEDS if network == "slow" else 1}
-        results = setup.compare(f"links-{network}-{workers}", problem, strategies, **options)
+        results = setup.compare(f"links-{network}-{workers}", problem, METHODS, **options)
         histories[network] = results.history()
 
     def column(network: str, name: str, values: str) -> Any:
@@ -74,41 +79,60 @@ def _costs(curve: dict[str, Any], x: str, target: float) -> Any:
     return np.array([np.interp(target, own, curve[x][::-1], left=math.inf) for own in worst_ahead])
 
 
+def _target(curves: dict[str, Any]) -> float:
+    """The highest final loss of any run."""
+    return float(max(curve["loss"][:, -1].max() for curve in curves.values()))
+
+
+def _quickest(curves: dict[str, Any], network: str) -> set[str]:
+    """The methods whose seeds overlap with the quickest's."""
+    seconds = {name: _costs(curve, network, _target(curves)) for name, curve in curves.items()}
+    bound = min(each.max() for each in seconds.values())
+    return {name for name, each in seconds.items() if each.min() <= bound}
+
+
+def _advice(found: dict[int, dict[str, Any]], network: str) -> str:
+    names = {name for curves in found.values() for name in _quickest(curves, network)}
+    return listing(sorted(names)).replace(" and ", " or ")
+
+
+def _cells(curve: dict[str, Any], target: float) -> list[str]:
+    """The medians of the final loss, the megabytes, and the seconds on each network."""
+    sent, fast, slow = (np.median(_costs(curve, x, target)) for x in COSTS)
+    costs = [f"{cost:,.0f}" if cost > 99 else f"{cost:.3g}" for cost in (sent / 1e6, fast, slow)]
+    return [f"{np.median(curve['loss'][:, -1]):.3f}", *costs]
+
+
+def _draw(axes: Any, workers: int, curves: dict[str, Any]) -> None:
+    for ax, (x, label) in zip(axes, COSTS.items(), strict=True):
+        for (name, curve), style in zip(curves.items(), LINES, strict=False):
+            loss = curve["loss"]
+            [line] = ax.plot(curve[x], np.median(loss, 0), style, ms=4, label=name)
+            ax.fill_between(curve[x], loss.min(0), loss.max(0), color=line.get_color(), alpha=0.15)
+        ax.axhline(_target(curves), color="#777777", linewidth=0.7, linestyle=":", label="target")
+        ax.set(xlabel=label, ylabel=f"validation loss, {workers} workers")
+        ax.set_xscale("linear" if x == "fast" else "log")
+
+
 def study(setup: Setup) -> Answer | None:
     if (problem := _problem()) is None:
         setup.left_out.append("The study of slow links needs PyTorch and the IMDB reviews.")
         return None
     found = {workers: _curves(setup, problem, workers) for workers in COUNTS}
-    labels = {"bytes": "bytes sent"}
-    labels |= {network: f"simulated seconds, {network} network" for network in ("fast", "slow")}
     title = f"A character-level GPT with simulated workers; bands span {SEEDS} seeds"
-    lines = ["| Workers | Method | Final loss | MB | Fast network, s | Slow network, s |"]
-    lines, quickest = [*lines, "|---" * 6 + "|"], {"fast": set[str](), "slow": set[str]()}
-    with figure(setup.folder / "links.png", title, len(COUNTS), 3) as axes:
-        for row, (workers, curves) in zip(axes, found.items(), strict=True):
-            target = max(curve["loss"][:, -1].max() for curve in curves.values())
-            costs = {x: {n: _costs(c, x, target) for n, c in curves.items()} for x in labels}
-            for ax, (x, label) in zip(row, labels.items(), strict=True):
-                for name, curve in curves.items():
-                    (_, colour, style), loss = METHODS[name], curve["loss"]
-                    ax.plot(curve[x], np.median(loss, 0), style, color=colour, ms=4, label=name)
-                    ax.fill_between(curve[x], loss.min(0), loss.max(0), color=colour, alpha=0.15)
-                ax.axhline(target, color="#777777", linewidth=0.7, linestyle=":", label="target")
-                ax.set(xlabel=label, ylabel=f"validation loss, {workers} workers")
-                ax.set_xscale("linear" if x == "fast" else "log")
-            for network, winners in quickest.items():
-                bound = min(each.max() for each in costs[network].values())
-                winners |= {name for name, each in costs[network].items() if each.min() <= bound}
-            for name, curve in curves.items():
-                cells = [np.median(costs[x][name]) / (1e6 if x == "bytes" else 1) for x in labels]
-                figures = " | ".join(
-                    f"{cell:,.0f}" if cell > 99 else f"{cell:.3g}" for cell in cells
-                )
-                lines.append(
-                    f"| {workers} | {name} | {np.median(curve['loss'][:, -1]):.3f} | {figures} |"
-                )
-    advice = {x: listing(sorted(names)).replace(" and ", " or ") for x, names in quickest.items()}
-    conclusion = f"On the fast network use {advice['fast']}, and on the slow one {advice['slow']}."
+    with figure(setup.folder / "links.png", title, len(COUNTS), len(COSTS)) as panels:
+        for axes, (workers, curves) in zip(panels, found.items(), strict=True):
+            _draw(axes, workers, curves)
+    headings = "Workers", "Method", "Final loss", "MB", "Fast network, s", "Slow network, s"
+    rows = [
+        (workers, name, *_cells(curve, _target(curves)))
+        for workers, curves in found.items()
+        for name, curve in curves.items()
+    ]
+    conclusion = (
+        f"On the fast network use {_advice(found, 'fast')}, and on the slow one "
+        f"{_advice(found, 'slow')}."
+    )
     note = (
         "The GPT of `examples/char_gpt.py` has 2 layers of width 64 here. It trains on "
         f"{WINDOWS:,} windows of the IMDB reviews of Maas et al. (2011), {BATCH} to a worker's "
@@ -118,4 +142,4 @@ def study(setup: Setup) -> Answer | None:
         "advice names every method whose seeds overlap with the quickest's. The fast network has "
         "10 µs and 100 Gbit/s. The slow one has two sites, with 10 ms and 100 Mbit/s between them."
     )
-    return Answer(conclusion, "\n".join([*lines, "", note]), "links.png")
+    return Answer(conclusion, f"{table(headings, rows)}\n\n{note}", "links.png")

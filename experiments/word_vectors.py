@@ -10,7 +10,7 @@ import psutil
 import parsgd
 from experiments import reviews
 from experiments.common import RESULTS, Answer, Setup, process_pool
-from experiments.display import figure, listing
+from experiments.display import figure, listing, table
 from experiments.word_scores import CREDIT, SCORES, keyed_vectors, scores
 
 # A merge passes over all 6.4 M weights, so those that merge after every few words are left out.
@@ -50,12 +50,12 @@ def study(setup: Setup) -> Answer | None:
     runs += [("Sequential", 1, seed) for seed in range(SERIAL_SEEDS)]
     at_once = min(len(runs), max(1, psutil.virtual_memory().available // BYTES_PER_RUN))
     with process_pool(at_once) as pool:
-        table = pd.DataFrame(pool.map(_train, *zip(*runs, strict=True)))
-    table["quality"] = table[list(SCORES)].mean(axis=1)
-    table.to_csv(
+        found = pd.DataFrame(pool.map(_train, *zip(*runs, strict=True)))
+    found["quality"] = found[list(SCORES)].mean(axis=1)
+    found.to_csv(
         setup.folder / "tables" / "word-vector-quality.csv", index=False, float_format="%.6g"
     )
-    serial, parallel = table[table["workers"] == 1], table[table["workers"] > 1]
+    serial, parallel = found[found["workers"] == 1], found[found["workers"] > 1]
     title = f"Skip-gram on the IMDB reviews after {EPOCHS} epochs, with simulated workers"
     with figure(setup.folder / "word-vectors.png", title, size=(7, 3.4)) as ax:
         _draw(ax, serial, parallel)
@@ -65,8 +65,8 @@ def study(setup: Setup) -> Answer | None:
         "keep the serial quality."
         for count in COUNTS
     )
-    lines = [f"| Strategy | Workers | Loss | {' | '.join(SCORES)} |", "|---" * 6 + "|"]
-    lines += [_line(row) for _, row in pd.concat([serial, parallel]).iterrows()]
+    rows = [_cells(row) for _, row in pd.concat([serial, parallel]).iterrows()]
+    evidence = table(("Strategy", "Workers", "Loss", *SCORES), rows)
     note = (
         f"A strategy keeps the quality if the mean of its three scores is at most {ALLOWED} below "
         f"that of Sequential, whose {SERIAL_SEEDS} seeds show the spread. The others have one "
@@ -74,13 +74,14 @@ def study(setup: Setup) -> Answer | None:
         f"other round strategies merge after {LOCAL_STEPS:,} words. For a sum over so many, the "
         f"automatic step is tiny, since it must keep the commonest words stable. {CREDIT}"
     )
-    return Answer(conclusion, "\n".join([*lines, "", note]), "word-vectors.png")
+    return Answer(conclusion, f"{evidence}\n\n{note}", "word-vectors.png")
 
 
-def _line(row: Any) -> str:
-    cells = [f"{row['loss']:.2f}", *(f"{row[name]:.3f}" for name in SCORES)]
-    cells = ["diverged", "", "", ""] if row["status"] == "diverged" else cells
-    return f"| {row['strategy']} | {row['workers']} | {' | '.join(cells)} |"
+def _cells(row: Any) -> list[str]:
+    figures = [f"{row['loss']:.2f}", *(f"{row[name]:.3f}" for name in SCORES)]
+    if row["status"] == "diverged":
+        figures = ["diverged", *[""] * len(SCORES)]
+    return [row["strategy"], row["workers"], *figures]
 
 
 def _draw(ax: Any, serial: pd.DataFrame, parallel: pd.DataFrame) -> None:

@@ -13,7 +13,6 @@ Outcome = tuple[bool, str]  # whether the effect was there, and the figures
 MEASURED = {"color": "#0072B2", "marker": "o"}
 RIVAL = {"color": "#D55E00", "marker": "s"}
 THEORY = {"color": "black", "linestyle": "--", "linewidth": 1}
-LINES = "o-", "s--", "^:", "D-.", "v-", "P--"  # for more lines than that, told apart also in grey
 # The better side of a comparison must end within this gap, or two failures are being compared.
 TRAINED = 0.05
 # The tests were written with seeds below 100. One that was changed after its verdict gets new ones.

@@ -7,7 +7,6 @@ import numpy as np
 
 import parsgd
 from experiments.claims.common import (
-    LINES,
     MEASURED,
     RIVAL,
     THEORY,
@@ -19,6 +18,7 @@ from experiments.claims.common import (
     regression,
     text,
 )
+from experiments.display import LINES
 from parsgd import DiLoCo, Synchronous, faults, merges
 from parsgd.schedules import Quadratic
 

@@ -10,7 +10,6 @@ import numpy as np
 
 import parsgd
 from experiments.claims.common import (
-    LINES,
     MEASURED,
     NEW_SEEDS,
     RIVAL,
@@ -22,6 +21,7 @@ from experiments.claims.common import (
     gaps,
     text,
 )
+from experiments.display import LINES
 from parsgd import Adam, DiLoCo, FedBuff, Federated, Gossip, PowerSGD, Simulator, Synchronous
 from parsgd.schedules import Quadratic
 

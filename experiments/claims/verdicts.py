@@ -1,15 +1,11 @@
 """Checks every claim, and writes the verdicts to results/claims/README.md."""
 
-import multiprocessing
 import sys
 import time
-import warnings
-from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-import parsgd
 from experiments.claims import (  # noqa: F401  (they fill CLAIMS)
     clients,
     compression,
@@ -22,9 +18,10 @@ from experiments.claims import (  # noqa: F401  (they fill CLAIMS)
     staleness,
 )
 from experiments.claims.common import CLAIMS, SEEDS, Claim, Trial
-from experiments.common import RESULTS, at_commit
+from experiments.common import RESULTS, at_commit, be_quiet, process_pool
 from experiments.display import figure
 
+_MOST_PROCESSES = 8  # each compiles its own kernels
 METHOD = f"""Each test stands in the code above its measurement.
 It runs with {len(SEEDS)} seeds that played no part in writing it, each of which draws new data
 unless the data is real. The same test then runs on a control, in which the effect must be absent.
@@ -54,7 +51,6 @@ class Finding(NamedTuple):
 def check(number: int) -> Finding:
     """Check one claim, and draw its figure."""
     claim, began = CLAIMS[number], time.perf_counter()
-    warnings.simplefilter("ignore", parsgd.ParsgdWarning)  # some runs are meant to diverge
     title = f"{claim.statement} ({claim.source}; seed {claim.seeds[0]})"
     with figure(RESULTS / "claims" / f"{claim.name}.png", title, size=(5.5, 3.1)) as ax:
         held, measured = claim.check(Trial(claim.seeds[0], False, ax))
@@ -96,10 +92,9 @@ def page(findings: list[Finding], commit: str) -> str:
 
 
 def main() -> None:
-    # A fresh interpreter for each process: fork is unsafe beside threads.
-    spawn = multiprocessing.get_context("spawn")
+    be_quiet()  # some runs are meant to diverge
     simulated = [number for number, claim in enumerate(CLAIMS) if not claim.timed]
-    with ProcessPoolExecutor(min(8, parsgd.usable_cores()), spawn) as pool:
+    with process_pool(_MOST_PROCESSES) as pool:
         found = dict(zip(simulated, pool.map(check, simulated), strict=True))
     findings = [found.get(number) or check(number) for number in range(len(CLAIMS))]
     path = RESULTS / "claims" / "README.md"
