@@ -99,7 +99,7 @@ class _ForPython(Intake):
         form = RowForm(self._shape, self._are_ids(given))
         encoder.row_shape, encoder.integers = form
         for doubt in self._model.doubts_about(chosen.loss.targets):
-            warnings.warn(doubt, ParsgdWarning, stacklevel=3)
+            warnings.warn(doubt, ParsgdWarning, stacklevel=4)
         return PythonRisk(self._model, chosen.loss, rows, form)
 
 

@@ -10,18 +10,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from parsgd.data import labels, text
-from parsgd.data.encoders import Encoder, Fitting, encoder_for
+from parsgd.data import text
+from parsgd.data.encoders import Encoder
 from parsgd.data.encoders.dataset import DatasetEncoder
-from parsgd.data.frames import to_pandas
-from parsgd.data.names import ColumnTypes
-from parsgd.data.precision import KEPT_IN_FLOAT64, needs_float64
-from parsgd.errors import DataError, OptionError
+from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
-from parsgd.models import Data, Loss, Model, Torch
+from parsgd.models import Loss, Model, Torch
 from parsgd.models.base import Layout
 from parsgd.models.batch_model import buffers_among
-from parsgd.problem import arguments
 from parsgd.problem.arguments import Hypothesis
 from parsgd.problem.compiled.conditioning import describe_needs
 from parsgd.problem.compiled.score_units import default_l2
@@ -31,15 +27,14 @@ from parsgd.problem.intake import intake_for
 from parsgd.problem.options import OF_PROBLEM, checked
 from parsgd.problem.parameters import Trained, as_parts, assemble
 from parsgd.problem.penalty import Penalty
+from parsgd.problem.preparation import Preparation
 from parsgd.problem.python.dataset import DatasetRisk
 from parsgd.problem.python.items import Items
 from parsgd.problem.python.risk import SAMPLED_ROWS
 from parsgd.problem.ranks import Ranks
 from parsgd.problem.risk import Risk
 from parsgd.problem.risk_on_rows import RiskOnRows
-from parsgd.problem.rows.arrays import RowArrays
 from parsgd.problem.rows.statistics import Stream
-from parsgd.problem.rows.training import TrainingRows
 from parsgd.support.docstrings import describe_options
 from parsgd.support.notices import tell
 
@@ -131,63 +126,13 @@ class Problem:
         began = time.perf_counter()
         given = checked(l2=l2, l1=l1, dtype=dtype, model=model, holdout=holdout, seed=seed)
         given |= checked(intercept=intercept, standardize=standardize, name=name)
+        given |= checked(categorical=categorical, numeric=numeric)
         self._set(name=given["name"], notes=[])
-        dtype = given["dtype"]
-        types = ColumnTypes(**checked(categorical=categorical, numeric=numeric))
-        intake = intake_for(given["model"])
-        X = to_pandas(intake.as_matrix(X))
-        kind = encoder_for(X, given["model"].inputs, types)
-        X = kind.checked(X, types, standardize)
-        given_y, y = y, kind.labels(X, y)
-        if (rows := np.shape(X)[0] if np.ndim(X) else 0) != y.size:
-            raise DataError(f"X has {rows:,} rows, but y has {y.size:,} labels")
-        if rows == 0:
-            raise DataError("X is empty: it has no rows")
-        weights = arguments.check_sample_weight(sample_weight, rows)
-        if loss is None:
-            loss = given["model"].own_loss() or kind.default_loss
-        needs_labels = kind.has_targets and (not isinstance(loss, str) or loss != "squared")
-        distinct = np.unique(y if needs_labels else y[:3]) if _classes is None else _classes
-        clues = labels.Clues.of(X, y if given_y is None else given_y)
-        chosen = arguments.choose_hypothesis(loss, distinct, given["model"], self.notes, clues)
-        kind.check_targets(chosen.loss.targets, chosen.loss_name)
-
-        if holdout is not None:
-            if test is not None:
-                raise OptionError("give either test or holdout, not both")
-            kept, held = intake.split(X, holdout, seed)
-            test = arguments.take_rows(X, held), y[held], weights[held] if weights.size else None
-            X, y = arguments.take_rows(X, kept), y[kept]
-            weights = weights[kept] if weights.size else weights
-            self._kept = np.isin(np.arange(rows), kept)
-        if weights.size:
-            if not weights.any():
-                raise DataError("sample_weight is zero for every training row")
-            weights = weights / weights.max()  # first, or their sum could overflow
-            weights = weights / weights.mean()
-
-        how = Fitting(
-            _source or {}, types, standardize, weights if weights.size else None, self.notes
-        )
-        encoder, matrix = kind.fit(X, how)
-        self._clients = encoder.client_columns(X)
-        has_quantities = chosen.loss.targets == "real"
-        if dtype == np.float32 and (
-            needs_float64(matrix)
-            or (has_quantities and needs_float64(y[:, None]))
-            or intake.needs_float64(matrix)
-        ):
-            dtype = np.dtype(np.float64)
-            self.notes.append(KEPT_IN_FLOAT64)
-        prepared = encoder.prepare(matrix, dtype, renumber=chosen.model.renumbers)
-        intercept = given["intercept"] and kind.has_targets
-        data = Data(prepared.rows, encoder.features, chosen.outputs, intercept)
-        data = data._replace(tables=chosen.model.tables(data, prepared.counts))
-        targets = labels.encode(y, chosen.classes, chosen.loss.targets, dtype)
-        arrays = RowArrays(data, targets, weights.astype(dtype), targets[:0])
-        training = TrainingRows.measure(arrays, prepared, has_quantities)
-        risk = intake.risk(chosen, training, encoder, matrix.dtype)
-        self._set(bounds=encoder.bounds(y))
+        preparation = Preparation(X, y, sample_weight, given, self.notes)
+        chosen = preparation.choose(loss, _classes)
+        test, self._kept = preparation.hold_out(test)
+        risk, encoder, bounds, self._clients = preparation.encode(chosen, _source or {})
+        self._set(bounds=bounds)
         self._finish(risk, chosen, given["l2"], given["l1"], encoder, test)
         self._set(preparation_seconds=time.perf_counter() - began)
 
