@@ -5,17 +5,15 @@ import contextlib
 import itertools
 import time
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from parsgd.backends.base import Session
-from parsgd.backends.snapshots import MergeCost, Snapshot
+from parsgd.backends.snapshots import Snapshot
 from parsgd.engine.job import Job
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.faults import pointing_at_users_line
-from parsgd.problem.compiled.risk import CompiledRisk
 from parsgd.storage.plain import CannotBeKept, attributes, from_plain, to_plain
 from parsgd.storage.records import Record
 from parsgd.storage.result_format import Diagnosis
@@ -27,15 +25,15 @@ from parsgd.training.checkpoints import AVERAGE, CHECK, RECORD
 from parsgd.training.diagnosis import diagnose, with_preparation
 from parsgd.training.keeper import Keeper
 from parsgd.training.launch import Launch
-from parsgd.training.model_state import merged_state
 from parsgd.training.recorder import Recorder
+from parsgd.training.reported_model import ReportedModel
 from parsgd.training.stopping import StoppingRule
 
 # Compiled loops ignore Ctrl-C, so the work is cut into slices of about this length.
 _SLICE_SECONDS = 0.2
 _KEPT = (
-    *("start", "_requested", "_slice_samples", "_slice", "_pauses", "_next_deadline"),
-    *("_iterate_sum", "_iterates", "_averaging_seconds", "_preparation_seconds"),
+    *("start", "_requested", "_slice_samples", "_slice"),
+    *("_pauses", "_next_deadline", "_preparation_seconds"),
 )
 
 
@@ -63,9 +61,7 @@ class TrainingLoop:
         self._keeper, self._limit = keeper, launch.seconds_of_call or options.max_seconds or np.inf
         self._is_saving = False  # whether it is on its way to a point from which it can be saved
         self.has_stopped_early = False
-        self._iterate_sum: Any = 0.0
-        self._merge_of_iterates = MergeCost()
-        self._iterates, self._averaging_seconds, self._preparation_seconds = 0, 0.0, 0.0
+        self._model, self._preparation_seconds = ReportedModel(launch, recorder), 0.0
 
         if keeper.under_way:
             recorder.restore(keeper.under_way["recorder"])
@@ -75,7 +71,8 @@ class TrainingLoop:
                 raise OptionError(
                     f"the objective is {start} at the start; check the loss and scales"
                 )
-            recorder.record(Snapshot(w), self._figures(start), self.session, self.seconds)
+            figures = self._model.figures(start, self.session)
+            recorder.record(Snapshot(w), figures, self.session, self.seconds)
         self.start, start = recorder.w, recorder.history[-1]["objective"]
         is_cold = not is_warm and not launch.preconditioned and len(recorder.history) == 1
         # A strategy that ends by itself knows better than the objective's last changes do.
@@ -86,7 +83,7 @@ class TrainingLoop:
     @property
     def seconds(self) -> float:
         """The run's own clock."""
-        return self._preparation_seconds + self.session.seconds + self._averaging_seconds
+        return self._preparation_seconds + self.session.seconds + self._model.seconds
 
     def train(self, bar: ProgressBar, interrupt: Interrupt) -> str:
         """Open a session, run it to its end, and return the status."""
@@ -169,13 +166,14 @@ class TrainingLoop:
         return status
 
     def _saved(self) -> Record:
-        own = attributes(self, _KEPT) | {"_merge_of_iterates": tuple(self._merge_of_iterates)}
+        own = attributes(self, _KEPT) | self._model.saved()
         loop = to_plain([own, vars(self._stopping)], "the run's progress")
         return {"loop": loop, "recorder": self.recorder.saved(), "session": self.session.saved()}
 
     def _restore(self, saved: Record) -> None:
         own, stopping = from_plain(saved["loop"])
-        vars(self).update(own, _merge_of_iterates=MergeCost(*own["_merge_of_iterates"]))
+        vars(self).update({name: own[name] for name in _KEPT})
+        self._model.restore(own)
         self._stopping = StoppingRule(**stopping)
         self.session.restore(saved["session"])
         if self._launch.seconds_of_call:
@@ -232,12 +230,13 @@ class TrainingLoop:
         `status` is given if the run is already known to end. The objective may overrule it.
         """
         if AVERAGE in actions:
-            self._add_iterate()
+            self._model.add_iterate(self.session)
         if actions == {AVERAGE} and not status:
             return None
         with self.recorder.evaluating():
-            snapshot = self._reported_model()
-            figures = self._figures(objective := self._objective_at(snapshot.weights))
+            snapshot = self._model.snapshot(self.session)
+            objective = self._model.objective_at(snapshot.weights)
+            figures = self._model.figures(objective, self.session)
         is_end = status == "finished" and not (self.has_stopped_early and self._keeper.keeps)
         if self._has_diverged(objective, is_end):
             status = "diverged"
@@ -248,31 +247,10 @@ class TrainingLoop:
             self._is_recorded = True
         return status
 
-    def _objective_at(self, w: Array) -> float:
-        """Many passes of a method such as Newton's leave the weights as they were."""
-        if not self._job.source.keeps_state and np.array_equal(w, self.recorder.w):
-            return self.recorder.history[-1]["objective"]
-        return self._problem.value_at(w)
-
     def _has_diverged(self, objective: float, at_end: bool) -> bool:
         if not self._job.strategy.takes_step:  # a poor objective is then a sign of too few epochs
             return not np.isfinite(objective)
         return self._stopping.has_diverged(objective, at_end)
-
-    def _figures(self, objective: float) -> dict[str, float]:
-        job = self._job
-        if job.plan.lower_bound is None or (numbers := job.row_numbers) is None:
-            return {"objective": objective}
-        if (moved := self._launch.moved_rows) is not None:
-            numbers = np.empty_like(numbers)
-            numbers[moved] = job.row_numbers
-        if changed := self._launch.preconditioned:  # a slope is in the units of the targets
-            numbers = numbers * np.float64(changed.variables.target_scale)
-        risk = self._problem.risk
-        assert isinstance(risk, CompiledRisk)  # as the strategy has a loop of its own
-        numbers = numbers if risk.spread.is_sharded else self.session.total(numbers)
-        bound = job.plan.lower_bound(risk, job.penalty.l2, numbers)
-        return {"objective": objective, "duality_gap": max(0.0, objective - bound)}
 
     def _has_converged(self, w: Array, objective: float, duality_gap: float | None = None) -> bool:
         if duality_gap is not None:
@@ -287,39 +265,6 @@ class TrainingLoop:
     @property
     def has_stalled(self) -> bool:
         return self._stopping.stalls > 0
-
-    def _add_iterate(self) -> None:
-        with self.recorder.evaluating():
-            snapshot = self._snapshot()
-        began = time.perf_counter()
-        self._iterate_sum = self._iterate_sum + snapshot.weights.astype(float)
-        self._iterates += 1
-        # Each worker could average its own iterates, so one merge pays for all of them.
-        if snapshot.merge != MergeCost():
-            self._merge_of_iterates = snapshot.merge
-        if not self._backend.simulated:  # averaging is part of the method, so it is timed
-            self._averaging_seconds += self.session.agree(time.perf_counter() - began)
-
-    def _snapshot(self) -> Snapshot:
-        """The weights to evaluate. The problem is given the buffers that go with them."""
-        snapshot = self.session.snapshot()
-        if not self._job.source.keeps_state:
-            return snapshot
-        state = merged_state(
-            self._job.without(self.session.absent), self.session.model_states(self._job)
-        )
-        self.recorder.carry(state.buffers)
-        if state.to_evaluation is None:
-            return snapshot
-        return snapshot._replace(weights=snapshot.weights + state.to_evaluation)
-
-    def _reported_model(self) -> Snapshot:
-        """The mean of the iterates once averaging has begun, and until then the latest one."""
-        snapshot = self._snapshot()
-        if self._iterates:
-            mean = (self._iterate_sum / self._iterates).astype(self._job.dtype)
-            snapshot = snapshot._replace(weights=mean, merge=self._merge_of_iterates)
-        return snapshot._replace(weights=self._launch.for_user(snapshot.weights))
 
 
 def _returned_early(job: Job, samples: int) -> str:
