@@ -6,41 +6,29 @@ import functools
 import warnings
 from typing import Any
 
-import numba
 import numpy as np
 
 from parsgd.backends.base import Allocator, Session, shared_variables
 from parsgd.backends.simulator import scheduler as turns, task as virtual
-from parsgd.backends.simulator.coherence import CACHE_LINE, LINE_BYTES, Coherence
+from parsgd.backends.simulator.assembly import virtual_probe
 from parsgd.backends.simulator.costs import Costs
 from parsgd.backends.simulator.fibers import Fibers
-from parsgd.backends.simulator.probe import (
-    DELAYED,
-    NO_DELAY,
-    RUN,
-    WORKER,
-    GreenletProbe,
-    VirtualProbe,
-)
 from parsgd.backends.simulator.replay import Recording
 from parsgd.backends.simulator.sample_state import SampleState
 from parsgd.backends.snapshots import MergeCost, Snapshot, sample_snapshot
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job
 from parsgd.engine.rounds.communicator import DONE, check_for_deadlock
-from parsgd.engine.samples.assembly import sample_task, timing_probe
+from parsgd.engine.samples.assembly import sample_task
 from parsgd.engine.samples.coordination import queue_traffic, queues_in
 from parsgd.engine.samples.strategy import allocate_shared, run_loop
 from parsgd.engine.samples.task import BLOCK, FIRST, LIMIT, Task
 from parsgd.engine.updates.scale import DIVISOR, ScalePenalty, reduce_divisor
 from parsgd.errors import OptionError, ParsgdWarning
 from parsgd.kernels.compiler import Array
-from parsgd.kernels.locks import LINE
 from parsgd.kernels.memory import shared_zeros
-from parsgd.kernels.pipeline import tuple_classes
 from parsgd.storage.plain import CannotBeKept
 from parsgd.support.collector import without_garbage_collection
-from parsgd.support.values import is_built_in
 from parsgd.tracing.spans import Notes
 
 _WAITS = (
@@ -66,14 +54,13 @@ class SampleSession(Session):
         self._variables = variables = shared_variables(job, initial)
         variables.budget[LIMIT], variables.running[0] = job.positions(job.samples), job.workers
         self._shared = allocate_shared(job, variables, allocator := Allocator(shared_zeros))
-        self._shared_words = sum(x.size for x in allocator.arrays if x.dtype == np.int64)
+        shared_words = sum(x.size for x in allocator.arrays if x.dtype == np.int64)
         self._allocated, self._scratches = allocator.arrays, list[Array]()
         self._recording: Recording | None = None
         # Nothing races here, so this is the task of a run with one worker and no diagnostics.
         alone = dataclasses.replace(job, workers=1, diagnose=False, trace=False)
         task = sample_task(alone, variables, 0)
-        kind = VirtualProbe if _fits_small_stacks(job, task) else GreenletProbe
-        self._probe = self._create_probe(kind, delay)
+        self._probe = virtual_probe(job, task, variables, costs, delay, self._ranks, shared_words)
         self._scheduler, self._run = self._probe.scheduler, self._probe.run[0]
         self._task = self._virtual_task(task)
         self._divisors, penalty = np.ones(1), self._task.penalty
@@ -97,40 +84,6 @@ class SampleSession(Session):
                 stacklevel=2,
             )
         self._row_effort = 2e-9 * (job.work_per_row + 50)
-
-    def _create_probe(self, kind: type[VirtualProbe], delay: int | None) -> VirtualProbe:
-        job, costs, variables = self._job, self._costs, self._variables
-        scheduler = turns.Scheduler.create(job.processes)
-        # A fiber may take each of the strategy's locks and counters in turn without spinning.
-        scheduler.state["most_polls"] = 32 + 2 * self._shared_words // LINE
-        run, workers = np.zeros(1, RUN), np.zeros(job.processes, WORKER)
-        run["delay"] = NO_DELAY if delay is None else delay
-        run["handoff"], run["transfer"], run["merge"] = costs.handoff, costs.stream, costs.merge
-        # A batch takes as long as its rows would, but its write reaches each weight only once.
-        written = _rows_written(job)
-        workers["read"][-job.workers :] = costs.read * job.unit_rows
-        workers["read"][-job.workers :] += costs.write * (job.unit_rows - written)
-        workers["write"][-job.workers :] = costs.write * written
-        workers["write"][: -job.workers], workers["factor"] = costs.serve * written, 1
-        workers["streaming"][-job.workers :] = costs.streaming * job.unit_rows
-        moves_cost = job.processes > 1 and costs.miss + costs.line > 0
-        lines = np.zeros(variables.w.nbytes // LINE_BYTES + 1 if moves_cost else 0, CACHE_LINE)
-        coherence = Coherence(
-            lines,
-            np.zeros(2, np.int64),
-            np.zeros(2),
-            costs.miss,
-            costs.line,
-            costs.cache_bytes / LINE_BYTES,
-            1 + job.strategy.rule.slots,
-        )
-        slots = 1 + (delay or 0)
-        delayed = (
-            np.zeros(slots, DELAYED),
-            np.zeros((slots, job.scratch_size), job.dtype),
-        )
-        counts = timing_probe(job, variables, self._ranks, warms_up=False)
-        return kind(*counts, scheduler, run, workers, costs.job_times, coherence, *delayed)
 
     def _virtual_task(self, task: Task) -> virtual.VirtualTask:
         job = self._job
@@ -282,25 +235,6 @@ class SampleSession(Session):
 
     def close(self) -> None:
         self._fibers.close()
-
-
-def _fits_small_stacks(job: Job, task: Task) -> bool:
-    """Only parsgd's own kernels, once optimised, are known to need little stack and no Python.
-
-    A user's code may recurse, call LAPACK, or enter the interpreter, as `print` does. Larger stacks
-    would not help, because Python 3.14 aborts when it finds itself outside its thread's stack.
-    """
-    if not job.source.reads_rows or not numba.config.OPT:  # the first has its gradient in Python
-        return False
-    return all(map(is_built_in, (type(job.strategy), *tuple_classes(numba.typeof(task)))))
-
-
-def _rows_written(job: Job) -> float:
-    """The expected number of weights in a batch, as a multiple of that in a row."""
-    if job.unit_rows == 1:
-        return 1.0
-    missed = (1 - job.counts / job.rows).clip(0) ** job.unit_rows
-    return float((1 - missed).sum()) / (job.work_per_row or 1)
 
 
 def _private_weights(own: Array, shared: Array) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 
 from parsgd.engine.diagnostics import ProcessDiagnostics
 from parsgd.engine.job import Job, RuleState, Variables
+from parsgd.engine.rounds.client import Client
 from parsgd.engine.rounds.collectives import Pending
 from parsgd.engine.rounds.communicator import DONE, HALTED, PAUSED, Communicator
 from parsgd.engine.rounds.compiled_steps import CompiledSteps
@@ -17,7 +18,7 @@ from parsgd.engine.rounds.local_steps import LocalSteps
 from parsgd.engine.rounds.python_steps import PythonSteps
 from parsgd.engine.rounds.restarting import Restarter
 from parsgd.engine.rounds.server import Server
-from parsgd.engine.rounds.worker import Client, Worker
+from parsgd.engine.rounds.worker import Worker
 from parsgd.errors import OptionError
 from parsgd.kernels.compiler import Array
 from parsgd.kernels.reduction import TILE, weighted_sum
