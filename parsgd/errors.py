@@ -90,6 +90,8 @@ class ParsgdWarning(UserWarning):
 
 
 def whole_number(name: str, value: Any, least: int = 1, most: int = 2**62) -> int:
+    if type(value) is int and least <= value <= most:  # quickly, since each round asks
+        return value
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise OptionError(f"{name} must be a whole number of at least {least}, not {value!r}")
     if int(value) > most:

@@ -106,3 +106,50 @@ def test_a_mixing_matrix_may_need_two_rounds_to_shrink_anything():
     de_bruijn = np.array([[1, 1, 0, 0], [0, 0, 1, 1], [1, 1, 0, 0], [0, 0, 1, 1]]) / 2
     result = run(problem(), parsgd.Gossip(de_bruijn), 4, 1, 0.01, backend=Simulator())
     assert_allclose(result.settings["spectral_gap"], 1, atol=1e-6)
+
+
+class Weighing(parsgd.RoundStrategy):
+    local_steps: int = 5
+    weighs_shards = True
+
+    async def work(self, worker):
+        while not worker.finished:
+            rows = await worker.train(self.local_steps)
+            await worker.average(worker.weights, weight=rows * worker.importance)
+
+
+@pytest.mark.parametrize("shards", ["random", UNEVEN], ids=["even", "uneven"])
+def test_the_manuals_local_sgd_is_synchronous(shards):
+    mine, theirs = (
+        run(problem(), strategy, 3, 4, 0.01, shards=shards, backend=Simulator())
+        for strategy in (Weighing(), Synchronous(5))
+    )
+    assert_array_equal(vector(mine), vector(theirs))
+
+
+class Miscounting(parsgd.RoundStrategy):
+    call: object = None
+    granted: float = 4
+
+    async def work(self, worker):
+        await worker.receive(worker.server)
+        await self.call(worker)
+
+    async def serve(self, server):
+        await server.send(0, server.grant(self.granted))
+        await server.receive(0)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"call": lambda worker: worker.train(2.0)},
+        {"call": lambda worker: worker.train(-1)},
+        {"call": lambda worker: worker.train(2, most=1.5)},
+        {"call": lambda worker: worker.gradient(2.0)},
+        {"granted": 4.0},
+    ],
+)
+def test_a_count_of_steps_or_rows_must_be_whole(settings):
+    with pytest.raises(parsgd.OptionError, match="must be a whole number of at least 0"):
+        run(problem(), Miscounting(**settings), 1, 1, 0.01, backend=Simulator())

@@ -3,7 +3,7 @@
 from parsgd.engine.rounds.collectives import Collectives
 from parsgd.engine.rounds.journal import Call
 from parsgd.engine.rounds.worker import Worker
-from parsgd.errors import OptionError
+from parsgd.errors import OptionError, whole_number
 from parsgd.problem.gradients import Gradient
 
 
@@ -19,12 +19,15 @@ class Client(Worker):
             self._local.follow_schedule(at)
         rows = steps * self._batch_size
         if most is not None:
+            most = whole_number("most", most, least=0)
             self._steps += steps
             rows = min(most, self._position(self._steps) - self.samples)
         self._train_on(rows)
 
     async def _rows_of_gradient(self, granted: int | None) -> int:
-        return self._batch_size if granted is None else granted
+        if granted is None:
+            return self._batch_size
+        return whole_number("the number of rows", granted, least=0)
 
     def _step_per_row(self, gradient: Gradient) -> float:
         return Collectives._step_per_row(self, gradient)

@@ -10,7 +10,7 @@ from parsgd.engine.rounds.communicator import PAUSED, Communicator, suspend
 from parsgd.engine.rounds.ledger import Ledger
 from parsgd.engine.rounds.local_steps import LocalSteps
 from parsgd.engine.rounds.peer import Peer, must_be_awaited
-from parsgd.errors import OptionError
+from parsgd.errors import OptionError, whole_number
 from parsgd.kernels.compiler import Array
 
 
@@ -97,6 +97,7 @@ class Server(Peer):
 
     def grant(self, rows: int) -> int:
         """Take up to `rows` rows from the budget and return how many, or 0 if it is spent."""
+        rows = whole_number("the number of rows", rows, least=0)
         self._may_begin_round()
         rows = min(rows, self.job.samples - self._granted)
         self._granted += rows

@@ -12,7 +12,7 @@ from parsgd.engine.rounds.journal import Call
 from parsgd.engine.rounds.ledger import Ledger
 from parsgd.engine.rounds.local_steps import LocalSteps
 from parsgd.engine.rounds.peer import made_once, must_be_awaited
-from parsgd.errors import OptionError, real_number
+from parsgd.errors import real_number, whole_number
 from parsgd.kernels.compiler import Array
 from parsgd.problem.gradients import Gradient
 
@@ -137,8 +137,8 @@ class Worker(Collectives):
 
         Each step's gradient gains shift + proximal·(w − w at the start of this call).
         """
-        if steps is not None and steps < 0:
-            raise OptionError(f"cannot train for {steps} steps")
+        if steps is not None:
+            steps = whole_number("the number of steps", steps, least=0)
         if self._training is None:  # a run that is resumed may be within this call
             self._training, self.counted = (self._steps, self.samples - self._ledger.missed), 0.0
             self._note_computing()
