@@ -62,21 +62,22 @@ class Factors:
     def is_of_strategy(self, name: str) -> bool:
         return name in self._fields or name.rpartition("__")[0] in self._fields
 
-    def _having(self, name: str) -> list[int]:
+    def having(self, name: str) -> list[int]:
+        """The configurations to which this factor applies."""
         numbers = (k for k, own in enumerate(self.settings) if name in own)
         return [k for k in numbers if name != "step" or self._entries[k]["family"] not in _STEPLESS]
 
     def _varies(self, name: str) -> bool:
         """Two kinds of strategy often differ in a field's default, and that is no factor."""
         groups, is_field = collections.defaultdict(list), self.is_of_strategy(name)
-        for k in self._having(name):
+        for k in self.having(name):
             groups[is_field and self._entries[k]["family"]].append(self.settings[k][name])
         return any(map(_differ, groups.values()))
 
     def _is_shown(self, name: str) -> bool:
         """Objects of one class are told apart by their fields, and others as wholes."""
         whole = name if name in self._fields else name.partition("__")[0]
-        kinds = (str(self.settings[k][whole]).partition("(")[0] for k in self._having(whole))
+        kinds = (str(self.settings[k][whole]).partition("(")[0] for k in self.having(whole))
         has_parts = any(other.startswith(f"{whole}__") for other in self.varied)
         return (name != whole) == (has_parts and not _differ(kinds))
 

@@ -92,6 +92,20 @@ class Study:
         return next((run["settings"] for run in self.runs_of(k) if "settings" in run), {})
 
     @property
+    def has_automatic_steps(self) -> bool:
+        """Whether some configuration's step was neither tuned nor given."""
+        return any(self.factors.settings[k]["step"] == "auto" for k in self.factors.having("step"))
+
+    @property
+    def has_rescaled_columns(self) -> bool:
+        return any(self._settings(k).get("preconditioned") for k in self.factors.having("step"))
+
+    def had_one_round(self, k: int) -> bool:
+        """Whether a period that was given as a number took up the whole run."""
+        rounds = {(run["history"].get("rounds") or [0])[-1] for run in self.runs_of(k)}
+        return isinstance(self.entries[k]["parameters"].get("local_steps"), int) and rounds == {1}
+
+    @property
     def machine_name(self) -> str:
         """Those of the simulators' machines, if they had any."""
         names = (run.get("settings", {}).get("machine") for run in self.runs.values())

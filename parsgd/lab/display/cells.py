@@ -66,6 +66,10 @@ def readable(
     notes = [note for note in _MARKS if note[0] in text]
     if columns is not None and study.simulated:
         notes.append("all runs are simulated")
+    if study.has_automatic_steps:
+        notes.append("automatic steps are not tuned, and may explain part of a difference")
+    if "first_step" in chosen and study.has_rescaled_columns:
+        notes.append("the steps apply to rescaled columns")
     if "status" not in chosen and (failed := int(table["failed"].sum())):
         notes.append(f"{failed} of the {table['runs'].sum()} runs failed, and count as the worst")
     if study.record["warnings"]:
@@ -125,19 +129,22 @@ def _figure_columns(study: Study) -> dict[str, tuple[str, Show]]:
             found["bytes_to_target"] = f"MB to {reference.target_name}", megabytes
         else:
             found["bytes"] = "MB sent", megabytes
-    optional = [
-        ("throughput_speedup", "throughput", ".2f", "×"),
-        ("progress_per_sample", "progress", ".2f", "×"),
-        ("speedup", "speed-up", ".2f", "×"),
-        *((name, title(name), "#.4g", "") for name in metrics_among(table)),
-        ("mean_staleness", "staleness", ".2f", ""),
-        ("lost_writes", "lost writes", ".1%", ""),
-        ("merging", "merging", ".0%", ""),
-        ("waiting", "waiting", ".0%", ""),
+    ratios = {
+        "throughput_speedup": "throughput",
+        "progress_per_sample": "progress",
+        "speedup": "speed-up",
+    }
+    optional: list[tuple[str, str, Show]] = [
+        *((name, heading, _ratio) for name, heading in ratios.items()),
+        *((name, title(name), partial(_number, form="#.4g")) for name in metrics_among(table)),
+        ("mean_staleness", "staleness", partial(_number, form=".2f")),
+        ("lost_writes", "lost writes", partial(_number, form=".1%")),
+        ("merging", "merging", partial(_number, form=".0%")),
+        ("waiting", "waiting", partial(_number, form=".0%")),
     ]
-    for column, heading, form, suffix in optional:
+    for column, heading, show in optional:
         if column in table and table[column].notna().any():
-            found[column] = heading, partial(_number, form=form, suffix=suffix)
+            found[column] = heading, show
     return found
 
 
@@ -170,6 +177,10 @@ def _status(row: pd.Series) -> str:
 
 def _number(value: float, form: str = ".3g", suffix: str = "", unit: float = 1) -> str:
     return format(value / unit, form) + suffix if math.isfinite(value) else "–"
+
+
+def _ratio(value: float) -> str:
+    return _number(value, ".2g" if 0 < value < 0.01 else ".2f", "×")
 
 
 def _setting(value: bool | str | float | None) -> str:

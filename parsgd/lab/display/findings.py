@@ -95,7 +95,8 @@ def _race(study: Study, sound: pd.DataFrame) -> Iterator[str]:
             )
     missed = sound[sound["seconds_to_target"] == math.inf]
     if not missed.empty:
-        yield f"{_names(study, *missed.index)} did not reach {target}."
+        remedy = f" Use more epochs, or a larger {keyword}." if arrived.empty else ""
+        yield f"{_names(study, *missed.index)} did not reach {target}.{remedy}"
     # A target within the seeds' spread is reached or missed by luck.
     near = missed[(missed["reached"] > 0) | (missed["gap_low"] <= arrived["gap_high"].min())]
     if not near.empty and not arrived.empty:
@@ -184,6 +185,8 @@ def _troubles(study: Study) -> Iterator[str]:
     table = study.table
     for status, failed in table[table["failed"] > 0].groupby("status"):
         yield f"{status.capitalize()}: {_names(study, *failed.index)}."
+    if once := [k for k in table.index[table["failed"] == 0] if study.had_one_round(k)]:
+        yield f"{_names(study, *once)} had only one round, as the period fills the whole run."
     if all(study.entries[k]["options"].get("penalty_form") == "per weight" for k in table.index):
         yield (
             "All applied the penalty weight by weight. A study does so for all if one "
