@@ -19,7 +19,7 @@ STRATEGIES = {
     "Hogwild": parsgd.Hogwild(),
     "BufferedHogwild": parsgd.BufferedHogwild(),
     "Synchronous": parsgd.Synchronous(),
-    "Synchronous, summed": parsgd.Synchronous(LOCAL_STEPS, merge="sum"),
+    "Synchronous (summed)": parsgd.Synchronous(LOCAL_STEPS, merge="sum"),
     "OuterMomentum": parsgd.OuterMomentum(LOCAL_STEPS),
     "ElasticAveraging": parsgd.ElasticAveraging(local_steps=LOCAL_STEPS),
     "Gossip": parsgd.Gossip("one-peer", LOCAL_STEPS),
